@@ -1,0 +1,1 @@
+"""The chip's arithmetic on plain arrays: no tensors, no ttnn names."""

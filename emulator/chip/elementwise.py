@@ -1,0 +1,106 @@
+"""Turning a function over ``Lanes`` into a compiled, parallel function over arrays."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from ttport.emulator.chip.jit import compile_loop, on_threads, threads_for
+from ttport.emulator.chip.lanes import WIDTH, Lanes, Word, traced
+
+_MOST_OPERANDS = 5
+_CYCLES_PER_VALUE = 4
+_step: Any = None  # bound for each compiled loop
+
+
+def apply(
+    function: Callable[..., Lanes], /, *operands: Any, out: np.ndarray | None = None, **settings: Any
+) -> np.ndarray:
+    """``function(*lanes, **settings)`` over broadcast arrays of 32-bit values.
+
+    Each set of ``settings`` is compiled separately, so their ``repr`` must identify them, and
+    ``function`` may call only its own module and this package, whose source keys the cache. The result is a float32
+    array, which may be ``out``; view it as integers where the function makes those.
+    """
+    arrays = [np.asarray(x, np.float32) if isinstance(x, float) else x for x in operands]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    result = np.empty(shape, np.float32) if out is None else out
+    if not result.size:
+        return result
+    if not shape or shape[-1] % WIDTH:
+        flat = [array.reshape(1, 1) if array.size == 1 else _in_whole_rows(array, shape) for array in arrays]
+        flat[0] = _in_whole_rows(arrays[0], shape)
+        result[...] = apply(function, *flat, **settings).reshape(-1)[: result.size].reshape(shape)
+        return result
+
+    # Rows of: address, then the step in bytes along each of four axes.
+    walk = np.zeros((_MOST_OPERANDS + 1, 5), np.int64)
+    grid = (math.prod(shape[:-3]), *(1, 1, *shape)[-3:])
+    arrays = [_walkable(array, shape) for array in (result, *arrays)]
+    for row, array in zip(walk, arrays, strict=False):
+        row[0] = array.__array_interface__["data"][0]
+        row[5 - array.ndim :] = [step * (size > 1) for size, step in zip(array.shape, array.strides, strict=True)]
+    loop = _compiled(function, tuple(walk[1 : len(arrays), 4] > 0), tuple(settings.items()))
+    rows, threads = math.prod(grid[:3]), threads_for(result.size * _CYCLES_PER_VALUE)
+    on_threads(threads, lambda i: loop(walk, *grid[1:], rows * i // threads, rows * (i + 1) // threads))
+    return result
+
+
+def _in_whole_rows(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    size = math.prod(shape)
+    flat = np.zeros(-(-size // WIDTH) * WIDTH, array.dtype)
+    flat[:size].reshape(shape)[...] = array
+    return flat.reshape(-1, WIDTH)
+
+
+def _walkable(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """At most four axes, the last one dense."""
+    if array.itemsize != 4:
+        raise TypeError(f"lanes hold 32-bit values, not {array.dtype}")
+    if len(shape) > 4:
+        tail = (1, 1, 1, *array.shape)[-3:]
+        array = np.broadcast_to(array, shape[:-3] + tail).reshape(-1, *tail)
+    return array if array.ndim == 0 or array.shape[-1] == 1 or array.strides[-1] == 4 else np.ascontiguousarray(array)
+
+
+@functools.cache
+def _compiled(function: Callable[..., Lanes], dense: tuple[bool, ...], settings: tuple[tuple[str, Any], ...]) -> Any:
+    def step(out: Word, *operands: Word) -> None:
+        lanes = [word.load(count=WIDTH if is_dense else 1) for word, is_dense in zip(operands, dense, strict=False)]
+        out.store(0, function(*lanes, **dict(settings)))
+
+    variant = f"{Path(inspect.getfile(function)).read_bytes()!r} {function.__name__} {[*map(bool, dense)]} {settings}"
+    signature = types.void(types.int64[:, ::1], *[types.int64] * 5)
+    return compile_loop(_over_rows, variant, signature, _step=traced(step))
+
+
+def _over_rows(walk: np.ndarray, depth: int, height: int, width: int, first_row: int, stop_row: int) -> None:
+    block, plane, line = first_row // (height * depth), first_row // height % depth, first_row % height
+    for _ in range(first_row, stop_row):
+        out = walk[0, 0] + block * walk[0, 1] + plane * walk[0, 2] + line * walk[0, 3]
+        a = walk[1, 0] + block * walk[1, 1] + plane * walk[1, 2] + line * walk[1, 3]
+        b = walk[2, 0] + block * walk[2, 1] + plane * walk[2, 2] + line * walk[2, 3]
+        c = walk[3, 0] + block * walk[3, 1] + plane * walk[3, 2] + line * walk[3, 3]
+        d = walk[4, 0] + block * walk[4, 1] + plane * walk[4, 2] + line * walk[4, 3]
+        e = walk[5, 0] + block * walk[5, 1] + plane * walk[5, 2] + line * walk[5, 3]
+        for x in range(0, width, WIDTH):
+            _step(
+                (
+                    out + 4 * x,
+                    a + x * walk[1, 4],
+                    b + x * walk[2, 4],
+                    c + x * walk[3, 4],
+                    d + x * walk[4, 4],
+                    e + x * walk[5, 4],
+                )
+            )
+        line += 1
+        if line == height:
+            line, plane = 0, plane + 1
+            if plane == depth:
+                plane, block = 0, block + 1

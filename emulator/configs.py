@@ -1,0 +1,161 @@
+"""ttnn's enums and configuration objects, with the fields that the emulator honours or can safely disregard."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from ttport.emulator.chip.formats import DataType
+from ttport.emulator.chip.mode import Math
+from ttport.rules.errors import RefusedError
+
+Arch = enum.Enum("Arch", ["WORMHOLE_B0", "BLACKHOLE"])
+Layout = enum.Enum("Layout", ["ROW_MAJOR", "TILE"])
+BufferType = enum.Enum("BufferType", ["DRAM", "L1"])
+StorageType = enum.Enum("StorageType", ["HOST", "DEVICE"])
+TensorMemoryLayout = enum.Enum(
+    "TensorMemoryLayout", ["INTERLEAVED", "HEIGHT_SHARDED", "WIDTH_SHARDED", "BLOCK_SHARDED"]
+)
+UnaryOpType = enum.Enum("UnaryOpType", ["RELU", "SIGMOID", "SILU", "TANH", "GELU"])
+SliceType = enum.Enum("SliceType", ["DRAMSliceHeight", "DRAMSliceWidth", "L1Full"])
+
+
+class MathFidelity(enum.Enum):
+    """The value is the number of phases."""
+
+    Invalid = 0
+    LoFi = 1
+    HiFi2 = 2
+    HiFi3 = 3
+    HiFi4 = 4
+
+
+@dataclass(frozen=True)
+class CoreCoord:
+    x: int
+    y: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoreGrid:
+    x: int
+    y: int
+
+
+@dataclass(frozen=True)
+class CoreRange:
+    start: CoreCoord
+    end: CoreCoord
+
+
+class CoreRangeSet:
+    def __init__(self, core_ranges: Any) -> None:
+        self._ranges = list(core_ranges)
+
+    def ranges(self) -> list[CoreRange]:
+        return self._ranges
+
+
+@dataclass(frozen=True)
+class MemoryConfig:
+    memory_layout: TensorMemoryLayout = TensorMemoryLayout.INTERLEAVED
+    buffer_type: BufferType = BufferType.DRAM
+
+    def is_sharded(self) -> bool:
+        return self.memory_layout is not TensorMemoryLayout.INTERLEAVED
+
+
+DRAM_MEMORY_CONFIG = MemoryConfig()
+L1_MEMORY_CONFIG = MemoryConfig(buffer_type=BufferType.L1)
+
+
+@dataclass(frozen=True)
+class UnaryWithParam:
+    op_type: UnaryOpType
+
+
+@dataclass(kw_only=True)
+class WormholeComputeKernelConfig:
+    """Both chips use it."""
+
+    math_fidelity: MathFidelity = MathFidelity.Invalid
+    math_approx_mode: bool = True
+    fp32_dest_acc_en: bool = False
+    packer_l1_acc: bool = False
+    dst_full_sync_en: bool = False
+
+
+def init_device_compute_kernel_config(
+    arch: Arch, device_kernel_config: WormholeComputeKernelConfig | None = None, **settings: Any
+) -> WormholeComputeKernelConfig:
+    return device_kernel_config or WormholeComputeKernelConfig(**{"math_fidelity": MathFidelity.LoFi, **settings})
+
+
+def math_of(config: WormholeComputeKernelConfig | None, default: Math) -> Math:
+    if config is None:
+        return default
+    if config.math_fidelity is MathFidelity.Invalid:
+        raise RefusedError("the compute kernel config needs a math_fidelity")
+    flags = config.fp32_dest_acc_en, config.math_approx_mode, config.packer_l1_acc
+    return Math(default.platform, config.math_fidelity.value, *map(bool, flags))
+
+
+@dataclass(kw_only=True)
+class MatmulMultiCoreReuseProgramConfig:
+    compute_with_storage_grid_size: Any
+    in0_block_w: int
+    out_subblock_h: int
+    out_subblock_w: int
+    per_core_M: int
+    per_core_N: int
+
+
+@dataclass(kw_only=True)
+class _Multicast(MatmulMultiCoreReuseProgramConfig):
+    out_block_h: int | None = None
+    out_block_w: int | None = None
+    fused_activation: UnaryWithParam | None = None
+    fuse_batch: bool = True
+
+
+@dataclass(kw_only=True)
+class MatmulMultiCoreReuseMultiCastProgramConfig(_Multicast):
+    transpose_mcast: bool
+
+
+@dataclass(kw_only=True)
+class MatmulMultiCoreReuseMultiCast1DProgramConfig(_Multicast):
+    mcast_in0: bool
+
+
+@dataclass(kw_only=True)
+class SDPAProgramConfig:
+    compute_with_storage_grid_size: Any
+    q_chunk_size: int
+    k_chunk_size: int
+    exp_approx_mode: bool | None = None
+
+
+@dataclass(kw_only=True)
+class Conv2dConfig:
+    weights_dtype: DataType | None = None
+    activation: UnaryWithParam | None = None
+    shard_layout: TensorMemoryLayout | None = None
+    core_grid: CoreRangeSet | None = None
+    override_sharding_config: bool = False
+    output_layout: Layout = Layout.TILE
+    full_inner_dim: bool = False
+    deallocate_activation: bool = False
+    act_block_h_override: int = 0
+    # These change speed and memory only.
+    reallocate_halo_output: bool = True
+    config_tensors_in_dram: bool = False
+    reshard_if_not_optimal: bool = False
+    enable_act_double_buffer: bool = False
+    enable_weights_double_buffer: bool = False
+    force_split_reader: bool | None = None
+
+
+@dataclass(kw_only=True)
+class Conv2dSliceConfig:
+    slice_type: SliceType
+    num_slices: int = 0

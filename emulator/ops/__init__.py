@@ -1,0 +1,1 @@
+"""ttnn's ops, one module per family."""

@@ -1,0 +1,130 @@
+"""scaled_dot_product_attention: a running softmax over chunks of keys, with an approximate exponential.
+
+ttnn has two kernels, one for each accumulator. They differ in how the mask and the running sums are added.
+"""
+
+import math as maths
+
+import numpy as np
+
+from ttport.emulator.chip import formats, fpu, functions, matrix
+from ttport.emulator.chip.elementwise import apply
+from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.chip.lanes import Lanes
+from ttport.emulator.chip.mode import Math, added, cut_to_bf16, multiplied
+from ttport.emulator.configs import MemoryConfig, SDPAProgramConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.registry import OPS, op, require
+from ttport.emulator.tensor import Tensor
+
+
+def _weights(score: Lanes, largest: Lanes, slope: Lanes, math: Math) -> Lanes:
+    unit = math.vector_unit
+    weight = functions.fast_exp_scaled(unit, fpu.subtract(score, largest, math.accumulator), slope)
+    return formats.pack(unit.store(weight), math.scratch)
+
+
+def _decay(before: Lanes, largest: Lanes, scale: Lanes, math: Math) -> Lanes:
+    """What earlier chunks are multiplied by once the maximum has grown. The scale is cut to bf16 here."""
+    unit = math.vector_unit
+    difference = unit.multiply(fpu.subtract(before, largest, math.accumulator), scale & formats.BF16_BITS)
+    return formats.pack(unit.store(unit.round(functions.exp_inline(unit, difference))), BF16)
+
+
+def _rescaled_onto(fresh: Lanes, earlier: Lanes, decay: Lanes, math: Math, dtype: DataType) -> Lanes:
+    rescaled = fpu.multiply(earlier, decay, math.phases, math.accumulator)
+    if dtype is FP32:
+        return fpu.add(fresh, rescaled, math.accumulator)
+    return formats.pack_and_add(formats.pack(fresh, dtype), rescaled, dtype)
+
+
+def _inverted(total: Lanes, math: Math) -> Lanes:
+    unit = math.vector_unit
+    if math.fp32:
+        inverse = functions.portable_reciprocal(unit, formats.unpack(total), math.approximate)
+    elif math.platform.wormhole and not math.platform.kernels.hardware_reciprocal:
+        inverse = functions.portable_reciprocal(unit, total, math.approximate)
+    elif math.platform.wormhole:
+        inverse = functions.refined_reciprocal(unit, total, 1)
+    else:
+        inverse = functions.reciprocal(unit, total, math.approximate)
+    return formats.pack(unit.store(inverse), math.scratch)
+
+
+def _product(left: np.ndarray, right: np.ndarray, math: Math) -> np.ndarray:
+    return matrix.multiply(matrix.Rows.of(left), right, math.phases, math.accumulator)
+
+
+def _attend(
+    q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray, scale: float, chunk: int, math: Math
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted values and the reciprocal of the weights' sum, for ``[heads, rows, width]`` arrays."""
+    slope = float(np.float32(functions.FAST_EXP_SLOPE) * np.float32(scale))
+    largest = totals = weighted = np.empty(0)
+    for first in range(0, k.shape[1], chunk):
+        keys = slice(first, first + chunk)
+        scores, chunk_mask = _product(q, k[:, keys].swapaxes(1, 2), math), mask[..., keys]
+        if chunk_mask.any() and math.fp32:
+            apply(added, scores, chunk_mask, out=scores, math=math, dtype=FP32)
+        elif chunk_mask.any():
+            apply(formats.pack_and_add, scores, chunk_mask, out=scores, dtype=BF16)
+        before, largest = largest, scores.max(-1, keepdims=True)
+        largest = apply(cut_to_bf16, np.maximum(largest, before) if first else largest)
+        weights = apply(_weights, scores, largest, slope, out=scores, math=math)
+
+        fresh_totals = weights[..., :TILE]  # the sum stays a tile wide until the end
+        for tile in range(TILE, weights.shape[-1], TILE):
+            fresh_totals = apply(
+                formats.pack_and_add, fresh_totals, weights[..., tile : tile + TILE], dtype=math.scratch
+            )
+        fresh = _product(weights, v[:, keys], math)
+        if first:
+            decay = apply(_decay, before, largest, scale, math=math)
+            totals = apply(_rescaled_onto, fresh_totals, totals, decay, math=math, dtype=math.scratch)
+            weighted = apply(_rescaled_onto, fresh, weighted, decay, math=math, dtype=BF16)
+        else:
+            totals, weighted = fresh_totals, apply(formats.pack, fresh, dtype=BF16)
+    return weighted, apply(_inverted, matrix.row_sums(totals, TILE, 1.0, math.phases, math.accumulator), math=math)
+
+
+@op
+def scaled_dot_product_attention(
+    input_tensor_q: Tensor,
+    input_tensor_k: Tensor,
+    input_tensor_v: Tensor,
+    *,
+    attn_mask: Tensor | None = None,
+    is_causal: bool = True,
+    scale: float | None = None,
+    memory_config: MemoryConfig | None = None,
+    program_config: SDPAProgramConfig | None = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+) -> Tensor:
+    q, k, v = input_tensor_q, input_tensor_k, input_tensor_v
+    for x in (q, k, v, *([] if attn_mask is None else [attn_mask])):
+        require(x.device() and x.is_tiled and x.shape.rank == 4, "needs tiled tensors of rank 4 on the device")
+        require(x.dtype is BF16 or x.dtype.is_block, f"does not take {x.dtype}")
+    (batch, heads, queries, width), keys = q.shape, k.shape[2]
+    require(k.shape == v.shape and k.shape[::3] == (batch, width), f"{q.shape}, {k.shape} and {v.shape} do not fit")
+    require(heads % k.shape[1] == 0, "the query heads must be a multiple of the key heads")
+    require(width % TILE == 0, "a head must be a whole number of tiles wide")
+    require(
+        not is_causal or (attn_mask is None and queries == keys), "is_causal needs as many keys as queries, and no mask"
+    )
+    chunk = program_config.k_chunk_size if program_config else TILE
+    require(chunk > 0 and chunk % TILE == 0, "chunks must be whole tiles")
+    math = math_of(compute_kernel_config, Math(q.platform, 2, False, True))
+    scale = float(np.float32(1 / maths.sqrt(width) if scale is None else scale))
+
+    rows, columns = q.padded_shape[2], k.padded_shape[2]
+    if attn_mask is not None:
+        fits = attn_mask.shape[0] in (1, batch) and attn_mask.shape[1] in (1, heads)
+        require(fits and attn_mask.shape[2:] == (queries, keys), f"the mask {attn_mask.shape} does not fit")
+        mask = np.broadcast_to(OPS["multiply"](attn_mask, 1 / scale).data, (batch, heads, rows, columns)).reshape(
+            -1, rows, columns
+        )
+    else:
+        visible = np.arange(columns) <= (np.arange(rows)[:, None] if is_causal else keys - 1)
+        mask = np.where(visible, np.float32(0), np.float32(-np.inf))
+    repeated = [x.data.repeat(heads // x.shape[1], 1).reshape(batch * heads, -1, width) for x in (q, k, v)]
+    weighted, inverse = _attend(*repeated, mask, scale, chunk, math)
+    return q.like(apply(multiplied, weighted, inverse, math=math, dtype=q.dtype), memory_config=memory_config)

@@ -1,0 +1,122 @@
+"""Elementwise ops of two or three tensors, with broadcasting."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ttport.emulator.chip import formats, fpu, functions, lanes, sfpu
+from ttport.emulator.chip.elementwise import apply
+from ttport.emulator.chip.formats import BF16, FP32, SIGN, DataType
+from ttport.emulator.chip.lanes import Lanes
+from ttport.emulator.chip.mode import Math
+from ttport.emulator.chip.sfpu import VectorUnit
+from ttport.emulator.configs import Layout, MemoryConfig, UnaryWithParam
+from ttport.emulator.ops.movement import as_stored, to_layout
+from ttport.emulator.ops.unary import activation_name
+from ttport.emulator.registry import modelled, op, require
+from ttport.emulator.tensor import Tensor, padded_shape
+from ttport.rules.errors import RefusedError
+
+_COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
+_ON_INTEGERS = {
+    **_COMPARISONS,
+    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "maximum", "minimum")},
+}
+
+
+def _on_vector_unit(unit: VectorUnit, name: str, a: Lanes, b: Lanes) -> Lanes:
+    if name in _COMPARISONS:
+        a, b = formats.flush_to_plus_zero(a), formats.flush_to_plus_zero(b)
+        holds, unordered = _COMPARISONS[name](sfpu.rank(a), sfpu.rank(b)), formats.is_nan(a) | formats.is_nan(b)
+        return lanes.where(holds | unordered if name == "ne" else holds & ~unordered, 1.0, 0)
+    if name in ("add", "subtract"):
+        return unit.add(a, b if name == "add" else b ^ SIGN)
+    if name in ("maximum", "minimum"):
+        return sfpu.larger(a, b) if name == "maximum" else sfpu.smaller(a, b)
+    return getattr(functions, name)(unit, a, b)
+
+
+def _kernel(a: Lanes, b: Lanes, name: str, math: Math, dtypes: tuple[DataType, ...], relu: bool) -> Lanes:
+    if name in ("add", "subtract") and dtypes[:2] != (FP32, FP32):
+        result = getattr(fpu, name)(a, b, math.accumulator)
+    elif name == "multiply" and (dtypes[0].is_block or dtypes[1].is_block):
+        result = fpu.multiply(a, b, math.phases, math.accumulator)
+    else:
+        unit = math.vector_unit
+        result = unit.store(_on_vector_unit(unit, name, a, b))
+    if dtypes[0] is FP32 and dtypes[2] is BF16:  # a typecast is fused in
+        result = formats.bf16_nearest_even(result)
+    return formats.pack(formats.relu(result) if relu else result, dtypes[2])
+
+
+def broadcast(*tensors: Tensor) -> tuple[tuple[int, ...], list[np.ndarray]]:
+    """The common shape, and each tensor's padded data in a form that NumPy broadcasts to its padded shape."""
+    try:
+        shape = np.broadcast_shapes(*(x.shape for x in tensors))
+    except ValueError:
+        raise RefusedError(f"cannot broadcast {' with '.join(str(x.shape) for x in tensors)}") from None
+    spread = []
+    for x in tensors:
+        require(x.device(), "the tensors must be on the device")
+        data = x.data
+        if x.is_tiled:
+            (height, width), (rows, columns) = (1, 1, *x.shape)[-2:], (1, 1, *shape)[-2:]
+            data = data[..., : 1 if height < rows else None, : 1 if width < columns else None]
+        spread.append(data)
+    return shape, spread
+
+
+def _binary(name: str) -> Callable[..., Tensor]:
+    def run(
+        input_tensor_a: Tensor,
+        input_tensor_b: Tensor | float,
+        *,
+        dtype: DataType | None = None,
+        memory_config: MemoryConfig | None = None,
+        activations: Sequence[UnaryWithParam] = (),
+    ) -> Tensor:
+        a, b, dtype = input_tensor_a, input_tensor_b, dtype or input_tensor_a.dtype
+        fused = [activation_name(activation) for activation in activations or ()]
+        modelled(fused in ([], ["relu"]), f"{name} with the activations {fused}")
+        if isinstance(b, Tensor):
+            if a.layout is not b.layout:
+                a, b = to_layout(a, Layout.TILE), to_layout(b, Layout.TILE)
+            shape, (left, right) = broadcast(a, b)
+            dtypes = (a.dtype, b.dtype, dtype)
+        else:
+            shape, left, right = a.shape, a.data, np.array(as_stored(b, a.dtype), a.dtype.storage)
+            dtypes = (a.dtype, FP32 if a.dtype is FP32 else a.dtype if a.dtype.is_integer else BF16, dtype)
+        if any(kind.is_integer for kind in dtypes):
+            usual = set(dtypes) == {DataType.INT32} and name in _ON_INTEGERS and not fused
+            modelled(usual and not isinstance(b, float), f"{name} of {dtypes[0]} and {dtypes[1]} into {dtype}")
+            data = _ON_INTEGERS[name](left, right).astype(np.int32)
+        else:
+            math = Math(a.platform, 4, FP32 in dtypes)
+            data = apply(_kernel, left, right, name=name, math=math, dtypes=dtypes, relu=bool(fused))
+        return a.like(data, shape, dtype, memory_config=memory_config)
+
+    return op(run, name)
+
+
+add, subtract, multiply, divide = map(_binary, ("add", "subtract", "multiply", "divide"))
+maximum, minimum = _binary("maximum"), _binary("minimum")
+lt, le, gt, ge, eq, ne = map(_binary, _COMPARISONS)
+
+
+@op
+def where(predicate: Tensor, true_value: Any, false_value: Any, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    tensors = [x for x in (predicate, true_value, false_value) if isinstance(x, Tensor)]
+    require(all(x.is_tiled for x in tensors), "needs TILE_LAYOUT")
+    modelled(all(x.dtype is predicate.dtype for x in tensors), "where on tensors of different dtypes")
+    shape, spread = broadcast(*tensors)
+    condition = spread.pop(0) != 0
+    choices = [
+        spread.pop(0) if isinstance(x, Tensor) else predicate.dtype.storage.type(as_stored(x, predicate.dtype))
+        for x in (true_value, false_value)
+    ]
+    data = np.broadcast_to(np.where(condition, *choices), padded_shape(shape, Layout.TILE))
+    if not predicate.dtype.is_integer:
+        data = apply(formats.pack, data, dtype=predicate.dtype)
+    return predicate.like(np.ascontiguousarray(data), shape, memory_config=memory_config)

@@ -1,0 +1,187 @@
+"""matmul and linear."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ttport.emulator.chip import formats, fpu, functions, matrix
+from ttport.emulator.chip.elementwise import apply
+from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.chip.lanes import Lanes
+from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.configs import (
+    DRAM_MEMORY_CONFIG,
+    CoreGrid,
+    MatmulMultiCoreReuseProgramConfig,
+    MemoryConfig,
+    UnaryWithParam,
+    WormholeComputeKernelConfig,
+    math_of,
+)
+from ttport.emulator.ops.binary import add
+from ttport.emulator.ops.movement import transpose
+from ttport.emulator.ops.unary import activation_name
+from ttport.emulator.registry import OPS, modelled, op, require
+from ttport.emulator.tensor import Tensor
+
+TILE_BYTES = {FP32: 4096, BF16: 2048, DataType.BFLOAT8_B: 1088, DataType.BFLOAT4_B: 576}
+L1_BUDGET = 1_400_000  # bytes of one core's memory that an op's buffers can have
+
+
+def partial_sums(
+    blocks: int, block_tiles: int, dtype: DataType, packer_adds: bool, has_bias: bool, reloaded_whole: bool = True
+) -> matrix.PartialSums | None:
+    """How matmul's and conv2d's kernels treat the sum between blocks. Without a bias, the last block reloads it."""
+    if packer_adds:
+        return matrix.PartialSums(block_tiles, dtype, blocks if has_bias else blocks - 1, reloaded_whole)
+    return matrix.PartialSums(block_tiles, dtype, 0, reloaded_whole) if blocks > 1 else None
+
+
+def _finish(total: Lanes, *bias: Lanes, stored: DataType, math: Math, activation: str | None, dtype: DataType) -> Lanes:
+    if bias:
+        total = fpu.add(formats.pack(total, stored), bias[0], math.accumulator)
+    if activation == "relu":
+        total = formats.relu(total)
+    elif activation:
+        unit = math.vector_unit
+        total = unit.store(getattr(functions, activation)(unit, total))
+    return formats.pack(total, dtype)
+
+
+def finish(
+    totals: np.ndarray, bias: np.ndarray | None, stored: DataType, math: Math, activation: str | None, dtype: DataType
+) -> np.ndarray:
+    """Add the bias to the stored sums, apply the activation and pack, in place."""
+    modelled(activation in (None, "relu") or not math.approximate, f"a fused {activation} with math_approx_mode")
+    if bias is None and activation is None and dtype is FP32:
+        return totals
+    settings = {"stored": stored, "math": Math(math.platform, 0, math.fp32), "activation": activation, "dtype": dtype}
+    return apply(_finish, totals, *([] if bias is None else [bias]), out=totals, **settings)
+
+
+def _default_block_tiles(a: Tensor, b: Tensor, stored: DataType) -> int:
+    """ttnn's choice when all three tensors are in DRAM."""
+    (height, inner), width, (grid_x, grid_y) = a.padded_shape[-2:], b.padded_shape[-1], a.platform.chip.grid
+    left, right, tiles = TILE_BYTES[a.dtype], TILE_BYTES[b.dtype], inner // TILE
+    side = TILE * next(
+        n for n in (16, 8, 4) if 4 * n * (left + right) + n * n * (left + TILE_BYTES[stored]) < L1_BUDGET
+    )
+    down, across = -(-height // side), -(-width // side)
+    narrow = max(height, width) // min(height, width) > 8 or min(height, width) <= TILE
+    one_line_of_cores = (down == 1) != (across == 1) and down <= grid_y and across <= grid_x
+    only_right_batched = math.prod(a.shape[:-2]) == 1 < math.prod(b.shape[:-2])
+    if narrow or one_line_of_cores or only_right_batched:
+        return 2 - tiles % 2
+    return tiles // grid_x if tiles % grid_x == 0 else 1
+
+
+def _check_program(config: MatmulMultiCoreReuseProgramConfig, inner_tiles: int, fp32: bool) -> None:
+    require(config.in0_block_w > 0 and inner_tiles % config.in0_block_w == 0, "in0_block_w must divide the inner tiles")
+    require(
+        config.out_subblock_h * config.out_subblock_w <= (4 if fp32 else 8), "the subblock overflows the accumulator"
+    )
+    height, width = getattr(config, "out_block_h", None), getattr(config, "out_block_w", None)
+    for per_core, block, subblock in (
+        (config.per_core_M, height or config.per_core_M, config.out_subblock_h),
+        (config.per_core_N, width or config.per_core_N, config.out_subblock_w),
+    ):
+        require(
+            per_core % block == 0 and block % subblock == 0, "subblocks must divide blocks, and those a core's share"
+        )
+
+
+def _check_operands(a: Tensor, b: Tensor) -> None:
+    require(a.device() and b.device(), "the tensors must be on the device")
+    require(a.is_tiled and b.is_tiled, "needs TILE_LAYOUT")
+    require(not a.dtype.is_integer and not b.dtype.is_integer, "needs float formats")
+    modelled(min(a.shape.rank, b.shape.rank) >= 2, "matmul of vectors")
+    require(a.shape[-1] == b.shape[-2], f"the inner sizes of {a.shape} and {b.shape} differ")
+    if math.prod(b.shape[:-2]) > 1:
+        require(a.shape.rank == b.shape.rank, f"{a.shape} and {b.shape} must have one rank")
+        require(
+            a.shape[:-2] == b.shape[:-2] or math.prod(a.shape[:-2]) == 1,
+            f"the batches of {a.shape} and {b.shape} differ",
+        )
+
+
+@op
+def linear(
+    input_tensor_a: Tensor,
+    input_tensor_b: Tensor,
+    *,
+    bias: Tensor | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    memory_config: MemoryConfig | None = None,
+    dtype: DataType | None = None,
+    program_config: MatmulMultiCoreReuseProgramConfig | None = None,
+    activation: UnaryWithParam | str | None = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    core_grid: CoreGrid | None = None,
+) -> Tensor:
+    a = transpose(input_tensor_a, -2, -1) if transpose_a else input_tensor_a
+    b = transpose(input_tensor_b, -2, -1) if transpose_b else input_tensor_b
+    _check_operands(a, b)
+    require(not (program_config and core_grid), "takes a program_config or a core_grid, not both")
+    dtype, memory_config = dtype or a.dtype, memory_config or DRAM_MEMORY_CONFIG
+    require(not dtype.is_integer, "needs float formats")
+    cheap = program_config or core_grid or (a.dtype.is_block and b.dtype.is_block)
+    phases = (3 if a.platform.wormhole else 4) if a.dtype is b.dtype is FP32 else 1 if cheap else 2
+    mode = math_of(compute_kernel_config, Math(a.platform, phases, dtype is FP32, packer_adds=dtype is not FP32))
+
+    batched = math.prod(b.shape[:-2]) > 1
+    if bias is not None:
+        require(bias.is_tiled and bias.device(), "the bias must be tiled, and on the device")
+        require(bias.shape[-1] in (1, b.shape[-1]), f"the bias {bias.shape} does not fit {b.shape}")
+        modelled(bias.logical_volume() == b.shape[-1], "linear with a bias that is not one row")
+    fused_bias = None if bias is None or batched else bias.data.reshape(-1, bias.padded_shape[-1])[:1]
+    fused = activation_name(getattr(program_config, "fused_activation", None) or (core_grid and activation))
+
+    tiles = a.padded_shape[-1] // TILE
+    if program_config:
+        _check_program(program_config, tiles, mode.fp32)
+        block_tiles = program_config.in0_block_w
+    elif not mode.packer_adds and (mode.fp32 or not dtype.is_block):
+        block_tiles = tiles  # the sum comes back from memory as it left, so the blocking cannot matter
+    else:
+        in_dram = {a.memory_config(), b.memory_config(), memory_config} == {DRAM_MEMORY_CONFIG}
+        what = "the blocks that ttnn picks with a core_grid or in L1; give a program_config, or turn packer_l1_acc off"
+        modelled(tiles == 1 or (in_dram and not core_grid), what)
+        block_tiles = _default_block_tiles(a, b, mode.scratch)
+    blocks = tiles // block_tiles
+    packer_adds = mode.packer_adds and blocks > (2 if fused_bias is None else 1)
+    stored = mode.scratch if mode.fp32 or packer_adds else dtype
+    lossless = not packer_adds and not stored.is_block
+    sums = None if lossless else partial_sums(blocks, block_tiles, stored, packer_adds, fused_bias is not None)
+
+    totals = _product(a, b, mode, sums)
+    leading = b.shape[:-2] if batched or b.shape.rank > a.shape.rank else a.shape[:-2]
+    if not batched and b.shape.rank > a.shape.rank:
+        leading = (*b.shape[: b.shape.rank - a.shape.rank], *a.shape[:-2])
+    data = finish(totals, fused_bias, stored, mode, fused, dtype)
+    result = a.like(data, (*leading, a.shape[-2], b.shape[-1]), dtype, memory_config=memory_config)
+    if bias is not None and batched:
+        result = add(result, bias)
+    return OPS[name](result) if not core_grid and (name := activation_name(activation)) else result
+
+
+def _product(a: Tensor, b: Tensor, mode: Math, sums: matrix.PartialSums | None) -> np.ndarray:
+    left, right = (apply(cut_to_bf16, x.data) if x.dtype is FP32 and not mode.fp32 else x.data for x in (a, b))
+    if a.shape[-1] % TILE:  # the kernel clears the left operand's padding along the inner dimension
+        left = left.copy()
+        left[..., a.shape[-1] :] = 0
+    right = right.reshape(-1, *b.padded_shape[-2:])
+    rows = matrix.Rows.of(left.reshape(-1, *left.shape[-2:]) if len(right) > 1 else left.reshape(1, -1, left.shape[-1]))
+    if len(rows.starts) < len(right):
+        rows = matrix.Rows(rows.values, rows.starts.repeat(len(right), 0), rows.groups)
+    return matrix.multiply(rows, right, mode.phases, mode.accumulator, sums)
+
+
+def matmul(input_tensor_a: Tensor, input_tensor_b: Tensor, **options: Any) -> Tensor:
+    if "bias" in options:
+        raise TypeError("matmul takes no bias; use linear")
+    return linear(input_tensor_a, input_tensor_b, **options)
+
+
+OPS["matmul"] = matmul

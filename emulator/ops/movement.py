@@ -1,0 +1,257 @@
+"""Ops that move values: layout changes, reshapes, slices and joins."""
+
+import builtins
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttport.emulator.chip import formats
+from ttport.emulator.chip.elementwise import apply
+from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.configs import Layout, MemoryConfig
+from ttport.emulator.ops.casts import typecast
+from ttport.emulator.registry import axis_of, modelled, op, require
+from ttport.emulator.tensor import Tensor, padded_shape, with_padding
+
+_LEFTOVER = 96  # stands for whatever the memory held, where the device leaves padding unwritten
+
+
+def _moved(
+    source: Tensor,
+    values: np.ndarray,
+    memory_config: MemoryConfig | None = None,
+    fill: float = 0,
+    layout: Layout | None = None,
+) -> Tensor:
+    """``values`` as a new tensor. In a block format they have new neighbours, and so a new shared exponent."""
+    layout = layout or source.layout
+    data = with_padding(values, layout, fill)
+    if source.dtype.is_block:
+        data = apply(formats.pack, data, dtype=source.dtype, precise=True)
+    return source.like(data, values.shape, layout=layout, memory_config=memory_config)
+
+
+def _through_compute(x: Tensor, exact: bool = True) -> Tensor:
+    """Some moves pass a compute core, which has no NaN, -0 or subnormals in bf16, and may cut float32 to TF32."""
+    if x.device() is None or x.dtype not in (BF16, FP32) or (x.dtype is FP32 and exact):
+        return x
+    return x.like(apply(formats.pack, x.data, dtype=BF16) if x.dtype is BF16 else apply(formats.unpack, x.data))
+
+
+@op
+def to_layout(
+    tensor: Tensor,
+    layout: Layout,
+    dtype: DataType | None = None,
+    memory_config: MemoryConfig | None = None,
+    *,
+    pad_value: float = 0.0,
+) -> Tensor:
+    if layout is tensor.layout:
+        return tensor
+    if tensor.dtype.is_block:
+        tensor = tensor.like(tensor.data, dtype=BF16)
+    result = _through_compute(_moved(tensor, tensor.values, memory_config, pad_value, layout))
+    if dtype in (None, result.dtype):
+        return result
+    require(layout is Layout.TILE, "cannot change the dtype on the way to ROW_MAJOR_LAYOUT")
+    modelled(tensor.dtype is BF16 and dtype is FP32, f"to_layout from {tensor.dtype} to {dtype}; use typecast")
+    return typecast(result, FP32)
+
+
+@op
+def reshape(
+    input_tensor: Tensor,
+    shape: Sequence[int],
+    *,
+    memory_config: MemoryConfig | None = None,
+    pad_value: float | None = None,
+) -> Tensor:
+    x, sizes = input_tensor, list(shape)
+    require(sizes.count(-1) <= 1, "only one size can be -1")
+    if -1 in sizes and 0 not in sizes:
+        sizes[sizes.index(-1)] = x.logical_volume() // -math.prod(sizes)
+    require(
+        min(sizes, default=0) >= 0 and math.prod(sizes) == x.logical_volume(), f"cannot make {x.shape} {list(shape)}"
+    )
+    if x.is_tiled and (1, 1, *sizes)[-2:] == (1, 1, *x.shape)[-2:]:
+        return x.like(x.data, sizes, memory_config=memory_config)
+    return _moved(x, x.values.reshape(sizes), memory_config, _LEFTOVER if pad_value is None else pad_value)
+
+
+@op
+def unsqueeze(input_tensor: Tensor, dim: int) -> Tensor:
+    at = axis_of(dim, input_tensor.shape.rank + 1)
+    return reshape(input_tensor, (*input_tensor.shape[:at], 1, *input_tensor.shape[at:]))
+
+
+@op
+def squeeze(input_tensor: Tensor, dim: int) -> Tensor:
+    at = axis_of(dim, input_tensor.shape.rank)
+    return reshape(input_tensor, [size for axis, size in enumerate(input_tensor.shape) if axis != at or size != 1])
+
+
+@op
+def permute(
+    input_tensor: Tensor, dims: Sequence[int], *, memory_config: MemoryConfig | None = None, pad_value: float = 0.0
+) -> Tensor:
+    x, rank = input_tensor, input_tensor.shape.rank
+    require(x.device(), "the tensor must be on the device")
+    axes = [axis_of(dim, rank) for dim in dims]
+    require(sorted(axes) == list(range(rank)), f"{list(dims)} is not a permutation of {rank} dimensions")
+    whole_tiles = x.is_tiled and sorted(axes[-2:]) == [rank - 2, rank - 1]
+    if whole_tiles:  # they move with their padding
+        data = np.ascontiguousarray(x.data.transpose(axes))
+        if x.dtype.is_block and axes[-1] != rank - 1:
+            data = apply(formats.pack, data, dtype=x.dtype)
+        result = x.like(data, [x.shape[axis] for axis in axes], memory_config=memory_config)
+    else:
+        result = _moved(x, x.values.transpose(axes), memory_config, pad_value)
+    return result if axes[-1] == rank - 1 else _through_compute(result, whole_tiles or x.platform.kernels.exact_moves)
+
+
+@op
+def transpose(
+    input_tensor: Tensor, dim1: int, dim2: int, *, memory_config: MemoryConfig | None = None, pad_value: float = 0.0
+) -> Tensor:
+    axes = list(range(input_tensor.shape.rank))
+    first, second = axis_of(dim1, len(axes)), axis_of(dim2, len(axes))
+    axes[first], axes[second] = second, first
+    return permute(input_tensor, axes, memory_config=memory_config, pad_value=pad_value)
+
+
+@op
+def slice(
+    input_tensor: Tensor,
+    slice_start: Sequence[int],
+    slice_end: Sequence[int],
+    slice_step: Sequence[int] | None = None,
+    *,
+    memory_config: MemoryConfig | None = None,
+    pad_value: float | None = None,
+) -> Tensor:
+    x, rank = input_tensor, input_tensor.shape.rank
+    require(x.device(), "the tensor must be on the device")
+    steps = [1] * rank if slice_step is None else list(slice_step)
+    require(
+        len(slice_start) == len(slice_end) == len(steps) == rank, f"needs a start, end and step for {rank} dimensions"
+    )
+    require(min(steps) > 0, "steps must be positive")
+    starts, ends = (
+        [i + size * (i < 0) for i, size in zip(at, x.shape, strict=True)] for at in (slice_start, slice_end)
+    )
+    require(all(0 <= a <= b <= size for a, b, size in zip(starts, ends, x.shape, strict=True)), "out of range")
+    values = x.values[tuple(map(builtins.slice, starts, ends, steps))]
+    if x.is_tiled and rank > 1 and max(steps) == 1 and not any(at % TILE for at in starts[-2:]) and pad_value is None:
+        # Whole tiles are copied, so what was cut off stays behind as padding.
+        spans = (builtins.slice(a, a + n) for a, n in zip(starts, padded_shape(values.shape, x.layout), strict=True))
+        return x.like(np.ascontiguousarray(x.data[tuple(spans)]), values.shape, memory_config=memory_config)
+    return _moved(x, values, memory_config, pad_value or 0)
+
+
+@op
+def split(
+    input_tensor: Tensor, split_size: int | Sequence[int], dim: int = 0, *, memory_config: MemoryConfig | None = None
+) -> list[Tensor]:
+    axis = axis_of(dim, input_tensor.shape.rank)
+    length = input_tensor.shape[axis]
+    require(np.min(split_size) > 0, "sizes must be positive")
+    edges = [*range(0, length, split_size), length] if isinstance(split_size, int) else [0, *np.cumsum(split_size)]
+    require(edges[-1] == length, f"the sizes do not add up to {length}")
+    starts, ends, pieces = [0] * input_tensor.shape.rank, list(input_tensor.shape), []
+    for starts[axis], ends[axis] in zip(edges, edges[1:], strict=False):
+        pieces.append(slice(input_tensor, starts, ends, memory_config=memory_config))
+    return pieces
+
+
+@op
+def concat(tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    require(tensors, "needs at least one tensor")
+    first = tensors[0]
+    axis, rank = axis_of(dim, first.shape.rank), first.shape.rank
+    for x in tensors:
+        require(x.device(), "the tensors must be on the device")
+        require((x.dtype, x.layout) == (first.dtype, first.layout), "the tensors must share a dtype and a layout")
+        others = [np.delete(shape, axis).tolist() for shape in (x.shape, first.shape) if len(shape) == rank]
+        require(len(others) == 2 and others[0] == others[1], f"{x.shape} does not fit {first.shape}")
+    result = _moved(first, np.concatenate([x.values for x in tensors], axis), memory_config)
+    # Rows that do not start on an aligned address are transposed, joined and transposed back.
+    alignment = 32 if first.platform.wormhole else 64
+    whole_tiles = first.is_tiled and not any(x.shape[-1] % TILE for x in tensors)
+    if axis == rank - 1 and len(tensors) > 1 and not whole_tiles and any(x.shape[-1] * 4 % alignment for x in tensors):
+        return _through_compute(result, first.platform.kernels.exact_moves)
+    return result
+
+
+@op
+def pad(
+    input_tensor: Tensor,
+    padding: Sequence[Sequence[int]],
+    value: float,
+    *,
+    use_multicore: bool = True,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    x = input_tensor
+    require(len(padding) <= x.shape.rank, "more padding than dimensions")
+    widths = [(0, 0)] * (x.shape.rank - len(padding)) + [tuple(pair) for pair in padding]
+    require(np.min(widths) >= 0, "padding cannot be negative")
+    require(not (x.is_tiled and any(before for before, _ in widths)), "a tiled tensor cannot be padded at the front")
+    fill = as_stored(value, x.dtype)
+    return _moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
+
+
+def as_stored(value: float, dtype: DataType) -> float:
+    """A fill value as ttnn converts it."""
+    return value if dtype is FP32 or dtype.is_integer else apply(formats.from_host, float(value), dtype=BF16).item()
+
+
+@op
+def repeat(input_tensor: Tensor, repeat_dims: Sequence[int], *, memory_config: MemoryConfig | None = None) -> Tensor:
+    require(input_tensor.device(), "the tensor must be on the device")
+    return _moved(input_tensor, np.tile(input_tensor.values, tuple(repeat_dims)), memory_config)
+
+
+@op
+def fill_implicit_tile_padding(
+    input_tensor: Tensor, fill_value: float, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    """In place, as on the device."""
+    filled = _moved(input_tensor, input_tensor.values, memory_config, as_stored(fill_value, input_tensor.dtype))
+    vars(input_tensor).update(vars(filled))
+    return input_tensor
+
+
+@op
+def nlp_create_qkv_heads(
+    input: Tensor,
+    input_kv: Tensor | None = None,
+    *,
+    num_heads: int,
+    transpose_k_heads: bool = True,
+    memory_config: MemoryConfig | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """``[B, 1, S, 3 * heads * D]``, or queries and keys with values apart, to three of ``[B, heads, S, D]``."""
+    sources = [input] if input_kv is None else [input, input_kv]
+    for x in sources:
+        require(x.is_tiled and x.shape.rank == 4 and x.shape[1] == 1, "needs tiled [batch, 1, sequence, width]")
+        require(x.padded_shape[:3] == input.padded_shape[:3], "queries and keys must be equally long")
+    data = input.data if input_kv is None else np.concatenate([input.data, input_kv.data], -1)
+    batch, _, rows, width = data.shape
+    require(width % (3 * num_heads * TILE) == 0, "a head must be a whole number of tiles wide")
+    parts = np.ascontiguousarray(data.reshape(batch, rows, 3, num_heads, -1).transpose(2, 0, 3, 1, 4))
+    shape = (batch, num_heads, input.shape[2], parts.shape[-1])
+    q, k, v = (input.like(part, shape, memory_config=memory_config) for part in parts)
+    return q, transpose(k, -2, -1) if transpose_k_heads else k, v
+
+
+@op
+def nlp_concat_heads(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    """``[B, heads, S, D]`` to ``[B, 1, S, heads * D]``."""
+    x = input_tensor
+    require(x.is_tiled and x.shape.rank == 4, "needs tiled [batch, heads, sequence, width]")
+    modelled(x.shape[-1] % TILE == 0, "nlp_concat_heads with heads that do not fill their tiles")
+    batch, heads, rows, width = x.shape
+    data = np.ascontiguousarray(x.data.transpose(0, 2, 1, 3))
+    return x.like(data, (batch, 1, rows, heads * width), memory_config=memory_config)

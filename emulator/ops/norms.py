@@ -1,0 +1,122 @@
+"""softmax and layer_norm. Between its steps a kernel keeps values in memory, and reads them back cut to TF32."""
+
+import numpy as np
+
+from ttport.emulator.chip import formats, fpu, functions, matrix
+from ttport.emulator.chip.elementwise import apply
+from ttport.emulator.chip.formats import FP32, TILE, DataType
+from ttport.emulator.chip.lanes import Lanes
+from ttport.emulator.chip.mode import Math, added, multiplied
+from ttport.emulator.configs import MemoryConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.registry import axis_of, modelled, op, require
+from ttport.emulator.tensor import Tensor
+
+# Past these widths a row no longer fits a core's memory, and ttnn changes to kernels that sum in another order.
+_WIDEST_SOFTMAX, _WIDEST_LAYER_NORM = 2112, 1024
+
+
+def _inverted(total: Lanes, math: Math) -> Lanes:
+    unit = math.vector_unit
+    invert = functions.reciprocal if math.platform.kernels.hardware_reciprocal else functions.portable_reciprocal
+    return formats.pack(unit.store(invert(unit, total, math.approximate)), math.scratch)
+
+
+def _exponentials(x: Lanes, *largest: Lanes, math: Math) -> Lanes:
+    unit = math.vector_unit
+    held = fpu.subtract(x, largest[0], math.accumulator) if largest else formats.unpack(x)
+    return formats.pack(
+        unit.store((functions.fast_exp if math.approximate else functions.exp)(unit, held)), math.scratch
+    )
+
+
+def _rows(x: Tensor) -> np.ndarray:
+    require(x.device(), "the tensor must be on the device")
+    require(x.is_tiled, "needs TILE_LAYOUT")
+    require(not x.dtype.is_integer and x.dtype is not DataType.BFLOAT4_B, f"does not take {x.dtype}")
+    return x.data.reshape(-1, x.padded_shape[-1])
+
+
+@op
+def softmax(
+    input_tensor: Tensor,
+    dim: int = -1,
+    *,
+    memory_config: MemoryConfig | None = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    numeric_stable: bool = True,
+) -> Tensor:
+    x, rows, width = input_tensor, _rows(input_tensor), input_tensor.shape[-1]
+    modelled(
+        axis_of(dim, x.shape.rank) == x.shape.rank - 1 < 4, "softmax along another dimension than the last of four"
+    )
+    modelled(width <= _WIDEST_SOFTMAX, f"softmax over more than {_WIDEST_SOFTMAX} values")
+    fp32 = x.dtype is FP32 or x.platform.kernels.accurate_softmax
+    math = math_of(compute_kernel_config, Math(x.platform, 3 if fp32 and x.platform.wormhole else 4, fp32, True))
+    require(math.fp32 or x.dtype is not FP32, "float32 input needs fp32_dest_acc_en")
+    if width % TILE:
+        rows = rows.copy()
+        rows[:, width:] = -np.inf
+    largest = [rows.max(-1, keepdims=True)] if numeric_stable else []
+    weights = apply(_exponentials, rows, *largest, math=math)
+    totals = matrix.row_sums(weights, weights.shape[-1], 1.0, math.phases, math.accumulator)
+    data = apply(multiplied, weights, apply(_inverted, totals, math=math), out=weights, math=math, dtype=x.dtype)
+    return x.like(data, memory_config=memory_config)
+
+
+def _mean(total: Lanes, reciprocal_width: Lanes, math: Math) -> Lanes:
+    unit = math.vector_unit
+    return formats.pack(unit.store(unit.multiply(total, reciprocal_width)), math.scratch)
+
+
+def _centred(x: Lanes, mean: Lanes, math: Math) -> Lanes:
+    return formats.pack(fpu.subtract(x, mean, math.accumulator), math.scratch)
+
+
+def _inverse_deviation(variance: Lanes, epsilon: Lanes, math: Math) -> Lanes:
+    unit = math.vector_unit
+    shifted = fpu.add(variance, epsilon & formats.BF16_BITS, math.accumulator)
+    return formats.pack(unit.store(functions.rsqrt(unit, shifted, math.approximate)), math.scratch)
+
+
+@op
+def layer_norm(
+    input_tensor: Tensor,
+    *,
+    epsilon: float = 1e-12,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    residual_input_tensor: Tensor | None = None,
+    memory_config: MemoryConfig | None = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+) -> Tensor:
+    x, rows, width = input_tensor, _rows(input_tensor), input_tensor.shape[-1]
+    modelled(width <= _WIDEST_LAYER_NORM, f"layer_norm over more than {_WIDEST_LAYER_NORM} values")
+    math = math_of(compute_kernel_config, Math(x.platform, 4, True))
+    if residual_input_tensor is not None:
+        require(residual_input_tensor.shape == x.shape, "the residual must have the input's shape")
+        rows = apply(added, rows, _rows(residual_input_tensor), math=math, dtype=math.scratch)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        totals = matrix.row_sums(values, width, 1.0, math.phases, math.accumulator)
+        return apply(_mean, totals, 1 / width, math=math)
+
+    data = apply(_centred, rows, mean(rows), math=math)
+    variance = mean(apply(multiplied, data, data, math=math, dtype=math.scratch))
+    steps = [(multiplied, apply(_inverse_deviation, variance, float(epsilon), math=math))]
+    steps += [(step, _row_of(p, x)) for step, p in ((multiplied, weight), (added, bias)) if p is not None]
+    for index, (step, operand) in enumerate(steps, 1):
+        apply(step, data, operand, out=data, math=math, dtype=x.dtype if index == len(steps) else math.scratch)
+    return x.like(data, memory_config=memory_config)
+
+
+def _row_of(parameter: Tensor, x: Tensor) -> np.ndarray:
+    """A weight or bias: one tiled row, or row-major in pieces of 32."""
+    width = x.padded_shape[-1]
+    require(parameter.device(), "the weight and bias must be on the device")
+    if parameter.is_tiled:
+        require(parameter.padded_shape[-2:] == (TILE, width), f"{parameter.shape} does not fit {x.shape}")
+    else:
+        require(
+            parameter.shape[-1] == TILE and parameter.volume() == width, f"{parameter.shape} does not fit {x.shape}"
+        )
+    return parameter.data.reshape(-1, width)[:1]

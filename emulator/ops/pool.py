@@ -1,0 +1,114 @@
+"""Pooling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ttport.emulator.chip import formats, matrix, sfpu
+from ttport.emulator.chip.elementwise import apply
+from ttport.emulator.chip.formats import BF16, FP32, DataType
+from ttport.emulator.chip.lanes import Lanes
+from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.configs import Layout, MemoryConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.ops.window import Window
+from ttport.emulator.registry import modelled, op, require
+from ttport.emulator.tensor import Tensor, whole_tiles, with_padding
+
+
+def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout) -> None:
+    require(x.device(), "the tensor must be on the device")
+    require(x.dtype in (BF16, DataType.BFLOAT8_B), "needs bfloat16 or bfloat8_b")
+    require(layout is Layout.TILE or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
+    limits = [size // 2 for size in window.kernel for _ in range(2)]
+    require(all(p <= limit for p, limit in zip(window.padding, limits, strict=True)), "padding is over half the kernel")
+    modelled(dtype is not FP32, "pooling into float32")
+
+
+def _result(
+    x: Tensor, values: np.ndarray, dtype: DataType, layout: Layout, memory_config: MemoryConfig | None
+) -> Tensor:
+    values = values.reshape(1, 1, -1, values.shape[-1])
+    return x.like(
+        apply(formats.pack, with_padding(values, layout), dtype=dtype), values.shape, dtype, layout, memory_config
+    )
+
+
+def _largest(first: Lanes, *others: Lanes) -> Lanes:
+    for other in others:
+        first = sfpu.larger(first, other)
+    return first
+
+
+@op
+def max_pool2d(
+    input_tensor: Tensor,
+    batch_size: int,
+    input_h: int,
+    input_w: int,
+    channels: int,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    ceil_mode: bool = False,
+    *,
+    memory_config: MemoryConfig | None = None,
+    dram_slice_config: Any = None,
+    applied_shard_scheme: Any = None,
+    deallocate_input: bool = False,
+    reallocate_halo_output: bool = True,
+    dtype: DataType = BF16,
+    output_layout: Layout = Layout.ROW_MAJOR,
+    config_tensor_in_dram: bool = False,
+) -> Tensor:
+    modelled(not ceil_mode, "max_pool2d with ceil_mode")
+    window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, dilation)
+    _checked(input_tensor, window, dtype, output_layout)
+    largest = window.padded_image(input_tensor, channels, whole_tiles(channels), -np.inf)
+    for axis in (0, 1):  # down the rows, then along them
+        step, count = window.stride[axis], window.output[axis]
+        firsts = range(0, window.kernel[axis] * window.dilation[axis], window.dilation[axis])
+        taps = [largest[(*[slice(None)] * (axis + 1), slice(at, at + step * (count - 1) + 1, step))] for at in firsts]
+        while len(taps) > 1:
+            taps[:3] = [apply(_largest, *taps[:3])]
+        largest = taps[0]
+    return _result(input_tensor, largest[..., :channels], dtype, output_layout, memory_config)
+
+
+@op
+def avg_pool2d(
+    input_tensor: Tensor,
+    batch_size: int,
+    input_h: int,
+    input_w: int,
+    channels: int,
+    kernel_size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    memory_config: MemoryConfig | None = None,
+    dram_slice_config: Any = None,
+    applied_shard_scheme: Any = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    deallocate_input: bool = False,
+    reallocate_halo_output: bool = True,
+    dtype: DataType = BF16,
+    output_layout: Layout = Layout.ROW_MAJOR,
+    config_tensor_in_dram: bool = False,
+) -> Tensor:
+    """Each patch is multiplied by the divisor's reciprocal, cut to bf16, on the matrix unit."""
+    window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, (1, 1))
+    _checked(input_tensor, window, dtype, output_layout)
+    taps = window.taps().ravel()
+    modelled(not ceil_mode and count_include_pad, "avg_pool2d with ceil_mode, or without count_include_pad")
+    modelled(len(taps) <= 32, "avg_pool2d over more than 32 pixels")
+    math = math_of(compute_kernel_config, Math(input_tensor.platform, 4, False))
+    pixels = window.padded_image(input_tensor, channels, whole_tiles(channels)).reshape(-1, whole_tiles(channels))
+    patches = pixels[window.corners() + taps[:, None]].reshape(len(taps), -1)
+    weight = apply(cut_to_bf16, 1 / (divisor_override or len(taps)))
+    means = matrix.column_sums(patches[None], weight, math.phases, math.accumulator)
+    return _result(input_tensor, means.reshape(window.pixels, -1)[:, :channels], dtype, output_layout, memory_config)

@@ -1,0 +1,66 @@
+"""The geometry that convolution and pooling share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ttport.emulator.registry import require
+from ttport.emulator.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Window:
+    """Pairs are (height, width). ``padding`` is (top, bottom, left, right)."""
+
+    batch: int
+    size: tuple[int, ...]
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    @classmethod
+    def of(cls, batch: int, size: Sequence[int], *pairs: Sequence[int]) -> "Window":
+        kernel, stride, padding, dilation = map(tuple, pairs)
+        require(min(*kernel, *stride, *dilation) > 0, "kernel, stride and dilation must be positive")
+        sides = padding if len(padding) == 4 else (padding[0], padding[0], padding[1], padding[1])
+        window = cls(batch, tuple(size), kernel, stride, sides, dilation)
+        require(min(window.output) > 0, "the kernel is larger than the padded input")
+        return window
+
+    @property
+    def padded(self) -> tuple[int, int]:
+        return self.size[0] + sum(self.padding[:2]), self.size[1] + sum(self.padding[2:])
+
+    @property
+    def output(self) -> tuple[int, ...]:
+        axes = zip(self.padded, self.kernel, self.stride, self.dilation, strict=True)
+        return tuple((size - dilation * (kernel - 1) - 1) // stride + 1 for size, kernel, stride, dilation in axes)
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * self.output[0] * self.output[1]
+
+    def corners(self) -> np.ndarray:
+        """For each output pixel, the index of its patch's first pixel among the padded input's."""
+        image, row, column = np.ogrid[: self.batch, : self.output[0], : self.output[1]]
+        return ((image * self.padded[0] + row * self.stride[0]) * self.padded[1] + column * self.stride[1]).ravel()
+
+    def taps(self) -> np.ndarray:
+        """``[kernel height, kernel width]``: each pixel of a patch, counted from its first."""
+        row, column = np.ogrid[: self.kernel[0], : self.kernel[1]]
+        return row * self.dilation[0] * self.padded[1] + column * self.dilation[1]
+
+    def padded_image(self, x: Tensor, channels: int, width: int, fill: float = 0.0) -> np.ndarray:
+        """NHWC with a border of ``fill``, and zeros from ``channels`` up to ``width``."""
+        pixels = self.batch * self.size[0] * self.size[1]
+        fits = x.shape.rank == 4 and x.shape[-1] >= channels and x.logical_volume() == pixels * x.shape[-1]
+        require(fits, f"{x.shape} is not {self.batch} images of {self.size[0]}x{self.size[1]}x{channels}")
+        (top, _, left, _), (rows, columns) = self.padding, self.size
+        image = np.empty((self.batch, *self.padded, width), np.float32)
+        image[:, :top] = image[:, top + rows :] = image[:, :, :left] = image[:, :, left + columns :] = fill
+        image[..., channels:] = 0
+        inside = x.values[..., :channels].reshape(self.batch, rows, columns, channels)
+        image[:, top : top + rows, left : left + columns, :channels] = inside
+        return image

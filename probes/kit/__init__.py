@@ -1,0 +1,1 @@
+"""Defining, running, scoring and reporting probes."""

@@ -1,0 +1,37 @@
+"""Slow, obvious float64 versions of the ops that several probes compare with."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+
+def softmax(x: np.ndarray) -> np.ndarray:
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon)
+
+
+def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray | float = 0.0) -> np.ndarray:
+    return softmax(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]) + mask) @ v
+
+
+def windows(x: np.ndarray, kernel: int, stride: int, padding: int, dilation: int = 1, fill: float = 0.0) -> np.ndarray:
+    """NHWC to ``[N, rows, columns, C, kernel, kernel]``."""
+    padded = np.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)], constant_values=fill)
+    span = dilation * (kernel - 1) + 1
+    return sliding_window_view(padded, (span, span), (1, 2))[:, ::stride, ::stride, :, ::dilation, ::dilation]
+
+
+def conv2d(x: np.ndarray, weight: np.ndarray, stride: int, padding: int, dilation: int = 1) -> np.ndarray:
+    """NHWC input and torch's weight layout, whose shape gives the groups."""
+    patches = windows(x, weight.shape[-1], stride, padding, dilation)
+    groups = x.shape[-1] // weight.shape[1]
+    pairs = zip(np.split(patches, groups, 3), np.split(weight, groups), strict=True)
+    return np.concatenate([np.tensordot(part, filters, ([3, 4, 5], [1, 2, 3])) for part, filters in pairs], -1)
+
+
+def flat(x: np.ndarray) -> np.ndarray:
+    """NHWC as ttnn's sliding-window ops take and give it: ``[1, 1, N*H*W, C]``."""
+    return x.reshape(1, 1, -1, x.shape[-1])

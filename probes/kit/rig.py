@@ -1,0 +1,65 @@
+"""What a probe case works with: a device, its ttnn module, and seeded inputs."""
+
+import zlib
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ttport.common.tensors import Device, Tensor, api, on_host, upload
+
+Outcome = tuple[Any, np.ndarray]  # what the device gave, as a tensor or an array, and the float64 reference
+
+
+class Rig:
+    def __init__(self, device: Device, seed: str) -> None:
+        self.device, self.ttnn = device, api(device)
+        # NumPy never changes this generator's stream, so recordings need not store their inputs.
+        self.random = np.random.RandomState(zlib.crc32(seed.encode()))
+
+    def normal(self, *shape: int, dtype: str = "bfloat16", scale: float = 1.0, mean: float = 0.0) -> np.ndarray:
+        """float64 values that ``dtype`` holds exactly (block formats get bfloat16 values)."""
+        return self.rounded(self.random.standard_normal(shape) * scale + mean, dtype)
+
+    def uniform(self, *shape: int, dtype: str = "bfloat16", low: float = 0.0, high: float = 1.0) -> np.ndarray:
+        return self.rounded(self.random.uniform(low, high, shape), dtype)
+
+    def wide(self, *shape: int, dtype: str = "bfloat16", exponents: tuple[int, int] = (-126, 127)) -> np.ndarray:
+        """Both signs, with binary exponents spread evenly over a range."""
+        signed = self.random.uniform(1, 1.99, shape) * self.random.choice([-1, 1], shape)
+        return self.rounded(np.ldexp(signed, self.random.randint(*exponents, shape)), dtype)
+
+    @staticmethod
+    def every_bfloat16() -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return (np.arange(2**16, dtype=np.uint32) << 16).view(np.float32).reshape(256, 256).astype(np.float64)
+
+    @staticmethod
+    def rounded(values: Any, dtype: str) -> np.ndarray:
+        single = np.asarray(values, np.float32)
+        return (single if dtype == "float32" else single.astype(ml_dtypes.bfloat16)).astype(np.float64)
+
+    def up(self, values: np.ndarray, dtype: str = "bfloat16", layout: str = "tile") -> Tensor:
+        return upload(values, self.device, dtype, layout)
+
+    def host(self, values: np.ndarray, dtype: str = "bfloat16") -> Tensor:
+        return on_host(values, self.device, dtype, "row_major")
+
+    def dirty(self, values: np.ndarray, fill: float, dtype: str = "bfloat16") -> Tensor:
+        """Upload with ``fill`` in the tile padding."""
+        return self.ttnn.fill_implicit_tile_padding(self.up(values, dtype), fill)
+
+    def dtype(self, name: str | None) -> Any:
+        return name and getattr(self.ttnn, name)
+
+    def config(self, mode: str) -> Any:
+        """ "default", or a fidelity and any of +fp32 (accumulator), +l1 (packer_l1_acc) and +approx."""
+        if mode == "default":
+            return None
+        fidelity, *flags = mode.split("+")
+        return self.ttnn.WormholeComputeKernelConfig(
+            math_fidelity=getattr(self.ttnn.MathFidelity, fidelity),
+            math_approx_mode="approx" in flags,
+            fp32_dest_acc_en="fp32" in flags,
+            packer_l1_acc="l1" in flags,
+        )

@@ -1,0 +1,98 @@
+"""Measuring a probe's cases in a child process, so that a crash or a hang costs one case.
+
+Each raw result is saved as soon as it arrives. A later run on the same folder takes up where this one stopped.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ttport.common.files import atomic_write
+from ttport.probes.kit.probe import Case, Measurement, Probe, load
+from ttport.rules.errors import NotModelledError, TTPortError
+from ttport.targets import Target, close_device, open_device
+from ttport.targets.child import ChildDiedError, ChildHungError, in_child, summary
+
+DEFAULT_PATIENCE = 600.0
+# The simulator's own gaps, which say nothing about the op. It lacks Wormhole's float32 path into the accumulator.
+_SIMULATOR_GAP = re.compile(r"(Unsupported|Unimplemented|Untested)Functionality|MissingSpecification|unpack_to_dst=0")
+
+
+@dataclass(frozen=True)
+class Raw:
+    """What the device did with a case: values, or a failure with its message."""
+
+    measurement: Measurement | None = None
+    repeats: bool = False
+    failure: str = ""
+    message: str = ""
+
+
+def raw_path(folder: Path, case: Case) -> Path:
+    return folder / f"{case.fingerprint}.npz"
+
+
+def save(path: Path, raw: Raw) -> None:
+    fields = vars(raw.measurement) if raw.measurement else {}
+    with atomic_write(path) as file:
+        np.savez(file, repeats=raw.repeats, failure=raw.failure, message=raw.message, **fields)
+
+
+def read(path: Path) -> Raw:
+    with np.load(path) as saved:
+        measured = Measurement(saved["values"], saved["reference"], str(saved["dtype"])) if "values" in saved else None
+        return Raw(measured, bool(saved["repeats"]), str(saved["failure"]), str(saved["message"]))
+
+
+def measure(
+    probes: Sequence[Probe], target: Target, folder: Path, patience: float = DEFAULT_PATIENCE
+) -> Iterator[Case]:
+    """Fill ``folder`` with a raw result for every case, and yield each case once it has one."""
+    pending = []
+    for probe in probes:
+        for case in probe.cases.values():
+            if raw_path(folder, case).exists():
+                yield case
+            else:
+                pending.append((probe.path, case))
+    while pending:
+        results = in_child(_run_cases, target, [(path, case.name) for path, case in pending], patience=patience)
+        next(results)  # a device that does not open is no case's fault
+        for raw in _until_death(results):
+            _, case = pending.pop(0)
+            save(raw_path(folder, case), raw)
+            yield case
+            if not pending:
+                break
+
+
+def _until_death(results: Iterator[Raw]) -> Iterator[Raw]:
+    try:
+        yield from results
+    except ChildHungError as error:
+        yield Raw(failure="hung", message=str(error))
+    except ChildDiedError as error:
+        yield Raw(failure="not measured" if _SIMULATOR_GAP.search(str(error)) else "crashed", message=str(error))
+
+
+def _run_cases(target: Target, wanted: list[tuple[Path, str]]) -> Iterator[Raw | None]:
+    probes = {path: load(path) for path in {path for path, _ in wanted}}
+    device = open_device(target.name, arch=target.platform.arch, release=target.platform.release)
+    yield None
+    for path, name in wanted:
+        yield run_case(probes[path].cases[name], device)
+        device.clear_program_cache()  # cached convolutions hold device memory, which later cases would miss
+    close_device(device)
+
+
+def run_case(case: Case, device: object) -> Raw:
+    try:
+        first, second = case.run(device), case.run(device)
+    except NotModelledError as error:
+        return Raw(failure="not measured", message=summary(error))
+    except (RuntimeError, TTPortError) as error:
+        return Raw(failure="refused", message=summary(error))
+    return Raw(first, repeats=np.array_equal(first.values, second.values, equal_nan=True))

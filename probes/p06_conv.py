@@ -1,0 +1,150 @@
+"""P6: convolution and pooling."""
+
+from typing import Any
+
+import numpy as np
+
+from ttport.probes import Outcome, Probe, Rig
+from ttport.probes.kit import references
+from ttport.probes.kit.references import flat
+
+probe = Probe("P6", "Convolution and pooling", "A convolution is a matmul over patches, and a max pool is a copy.")
+
+
+def convolve(
+    t: Rig,
+    mode: str,
+    channels: tuple[int, int] = (64, 40),
+    size: tuple[int, int, int] = (1, 9, 11),
+    kernel: int = 3,
+    stride: int = 1,
+    dilation: int = 1,
+    groups: int = 1,
+    with_bias: bool = True,
+    relu: bool = False,
+    layout: str = "tile",
+    shards: str | None = "HEIGHT",
+    dtypes: tuple[str, str, str] = ("bfloat16", "bfloat16", "bfloat16"),
+    slices: Any = None,
+) -> Outcome:
+    ttnn, padding = t.ttnn, dilation * (kernel // 2)
+    x = t.normal(*size, channels[0], dtype=dtypes[0])
+    weight = t.normal(channels[1], channels[0] // groups, kernel, kernel, dtype=dtypes[1], scale=0.1)
+    bias = t.normal(1, 1, 1, channels[1], dtype=dtypes[1])
+    host_dtype = "float32" if dtypes[1] == "float32" else "bfloat16"
+    result = ttnn.conv2d(
+        input_tensor=t.up(flat(x), dtypes[0], layout),
+        weight_tensor=t.host(weight, host_dtype),
+        bias_tensor=t.host(bias, host_dtype) if with_bias else None,
+        device=t.device,
+        in_channels=channels[0],
+        out_channels=channels[1],
+        batch_size=size[0],
+        input_height=size[1],
+        input_width=size[2],
+        kernel_size=(kernel, kernel),
+        stride=(stride, stride),
+        padding=(padding, padding),
+        dilation=(dilation, dilation),
+        groups=groups,
+        dtype=t.dtype(dtypes[2]),
+        conv_config=ttnn.Conv2dConfig(
+            weights_dtype=t.dtype(dtypes[1]),
+            shard_layout=shards and getattr(ttnn.TensorMemoryLayout, f"{shards}_SHARDED"),
+            activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU) if relu else None,
+        ),
+        compute_config=t.config(mode),
+        slice_config=slices,
+    )
+    expected = flat(references.conv2d(x, weight, stride, padding, dilation)) + bias * with_bias
+    return result, np.maximum(expected, 0) if relu else expected
+
+
+@probe.case(
+    ["LoFi", True],
+    ["HiFi2+l1", True],
+    ["HiFi3+fp32+l1", True],
+    ["HiFi4+fp32", True],
+    ["HiFi4+fp32+l1", False],
+    ["HiFi4", False],
+    tolerance=0.05,
+)
+def fidelity(t: Rig, mode: str, with_bias: bool) -> Outcome:
+    return convolve(t, mode, with_bias=with_bias, relu=True)
+
+
+@probe.case([(64, 64), "tile"], [(64, 64), "row_major"], [(256, 256), "tile"], tolerance=0.05)
+def default_settings(t: Rig, channels: tuple[int, int], layout: str) -> Outcome:
+    return convolve(t, "default", channels, layout=layout, shards=None)
+
+
+@probe.case(["BLOCK", "tile"], ["BLOCK", "row_major"], ["WIDTH", "tile"])
+def sharding(t: Rig, shards: str, layout: str) -> Outcome:
+    return convolve(t, "HiFi2+l1", (128, 96), layout=layout, shards=shards)
+
+
+@probe.case([3, 7, 2, 1, "row_major"], [12, 3, 1, 2, "tile"], [64, 1, 2, 1, "tile"])
+def geometry(t: Rig, channels: int, kernel: int, stride: int, dilation: int, layout: str) -> Outcome:
+    return convolve(t, "HiFi3+fp32+l1", (channels, 24), (2, 13, 10), kernel, stride, dilation, layout=layout)
+
+
+@probe.case(["default", None], ["HiFi2+l1", "HEIGHT"], tolerance=0.02)
+def pointwise(t: Rig, mode: str, shards: str | None) -> Outcome:
+    return convolve(t, mode, (128, 40), kernel=1, shards=shards)
+
+
+@probe.case(["LoFi", 24], ["HiFi4+fp32+l1", 64], tolerance=0.05)
+def depthwise(t: Rig, mode: str, channels: int) -> Outcome:
+    return convolve(t, mode, (channels, channels), stride=2, groups=channels, layout="row_major")
+
+
+@probe.case(
+    ["HiFi4+fp32+l1", ("float32", "float32", "float32")],
+    ["HiFi4+fp32", ("bfloat16", "bfloat16", "float32")],
+    ["HiFi3+fp32+l1", ("bfloat16", "float32", "bfloat16")],
+    ["HiFi3+fp32+l1", ("float32", "bfloat16", "bfloat16")],
+    ["HiFi2+l1", ("bfloat8_b", "bfloat8_b", "bfloat8_b")],
+    tolerance=0.05,
+)
+def formats(t: Rig, mode: str, dtypes: tuple[str, str, str]) -> Outcome:
+    return convolve(t, mode, dtypes=dtypes)
+
+
+@probe.case(tolerance=0.05)
+def three_channel_bfloat8(t: Rig) -> Outcome:
+    return convolve(t, "default", (3, 16), dtypes=("bfloat8_b", "bfloat8_b", "bfloat8_b"))
+
+
+@probe.case()
+def sliced(t: Rig) -> Outcome:
+    slices = t.ttnn.Conv2dSliceConfig(slice_type=t.ttnn.Conv2dDRAMSliceHeight, num_slices=2)
+    return convolve(t, "HiFi2+l1", (12, 24), (1, 10, 32), slices=slices)
+
+
+@probe.case(
+    [3, 2, 1, "tile", "bfloat16"], [2, 2, 0, "row_major", "bfloat16"], [3, 1, 1, "tile", "float32"], tolerance=0
+)
+def max_pool(t: Rig, kernel: int, stride: int, padding: int, layout: str, dtype: str) -> Outcome:
+    x = t.normal(2, 9, 11, 40, dtype=dtype, mean=-1)
+    result = t.ttnn.max_pool2d(
+        t.up(flat(x), dtype, layout), *x.shape, (kernel, kernel), (stride, stride), (padding, padding), (1, 1)
+    )
+    return result, flat(references.windows(x, kernel, stride, padding, fill=-np.inf).max((-1, -2)))
+
+
+@probe.case([3, 1, "default"], [2, 0, "default"], [5, 2, "default"], [3, 1, "HiFi4+fp32"], tolerance=0.02)
+def average_pool(t: Rig, kernel: int, padding: int, mode: str) -> Outcome:
+    x = t.normal(1, 9, 11, 32)
+    result = t.ttnn.avg_pool2d(
+        t.up(flat(x), layout="row_major"),
+        *x.shape,
+        (kernel, kernel),
+        (2, 2),
+        (padding, padding),
+        compute_kernel_config=t.config(mode),
+    )
+    return result, flat(references.windows(x, kernel, 2, padding).mean((-1, -2)))
+
+
+if __name__ == "__main__":
+    probe.main()

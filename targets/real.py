@@ -1,0 +1,146 @@
+"""Finding real ttnn, SFPI and ttsim, and importing ttnn for one target."""
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import platformdirs
+
+from ttport.rules.errors import TTPortError
+from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, Chip
+
+SIM_DIR_VARIABLE = "TTPORT_SIM_DIR"
+_SYSTEM_SFPI = Path("/opt/tenstorrent/sfpi")  # where ttnn looks after its own folder
+_SELECTORS = ("TT_METAL_SIMULATOR", "TT_METAL_MOCK_CLUSTER_DESC_PATH")
+
+
+def card_present() -> bool:
+    return any(Path("/dev/tenstorrent").glob("[0-9]*"))
+
+
+def card_arch() -> str:
+    """From the card's PCI device id, which is readable without opening it."""
+    ids = {path.read_text().strip() for path in Path("/sys/class/tenstorrent").glob("*/device/device")}
+    return next((chip.name for chip in CHIPS.values() if f"{chip.pci_id:#x}" in ids), DEFAULT_ARCH)
+
+
+def ttnn_folder() -> Path:
+    """Where ttnn is installed, without the seconds that importing it takes."""
+    spec = importlib.util.find_spec("ttnn")
+    if spec is None or spec.origin is None or importlib.util.find_spec("torch") is None:
+        raise TTPortError('this target needs ttnn and torch: pip install ".[device]" (Python 3.10 or 3.12)')
+    return Path(spec.origin).parent
+
+
+@functools.cache
+def installed_release() -> str:
+    ttnn_folder()
+    return importlib.metadata.version("ttnn")
+
+
+def sfpi_folder() -> Path:
+    bundled = ttnn_folder() / "runtime" / "sfpi"
+    for folder in (bundled, _SYSTEM_SFPI):
+        if (folder / "compiler").is_dir():
+            return folder
+    raise TTPortError(
+        f"ttnn's kernel compiler is missing: unpack the release of github.com/tenstorrent/sfpi that "
+        f"{ttnn_folder() / 'tt_metal' / 'sfpi-version'} names to {bundled}"
+    )
+
+
+def simulator_library(chip: Chip) -> Path:
+    name = f"libttsim_{chip.short_name}.so"
+    folder = Path(os.environ.get(SIM_DIR_VARIABLE) or platformdirs.user_data_path("ttport") / "sim").expanduser()
+    if not (folder / name).is_file():
+        raise TTPortError(
+            f"the simulator is missing: download {name} from github.com/tenstorrent/ttsim/releases (v1.10.0) "
+            f"to {folder}, or set {SIM_DIR_VARIABLE} to its folder"
+        )
+    return (folder / name).resolve()
+
+
+def require(target: str, chip: Chip) -> None:
+    """Raise, with what to install, unless everything that a real target needs is here."""
+    if target == "card" and not card_present():
+        raise TTPortError("no card found under /dev/tenstorrent: install its driver (tt-kmd), or use the emulator")
+    sfpi_folder()
+    if target == "sim":
+        simulator_library(chip)
+
+
+def import_ttnn(target: str, chip: Chip) -> ModuleType:
+    """Import ttnn, quietly, pointed at a target. It reads its environment once, so a process gets one target."""
+    require(target, chip)
+    wanted = "card" if target == "card" else f"{target} ({chip.name})"
+    if _bound and _bound != [wanted]:
+        raise TTPortError(f"ttnn is already bound to {_bound[0]} in this process; open {wanted} in another one")
+    if not _bound:
+        for name in _SELECTORS:
+            os.environ.pop(name, None)
+        os.environ.update(_selecting(target, chip))
+        for name, value in _quiet_defaults().items():
+            os.environ.setdefault(name, value)
+        _bound.append(wanted)
+        atexit.register(_mute_native_streams)
+    return importlib.import_module("ttnn")
+
+
+_bound: list[str] = []  # mirrors the choice that ttnn keeps per process
+
+
+def _selecting(target: str, chip: Chip) -> dict[str, str]:
+    if target == "mock":
+        return {"TT_METAL_MOCK_CLUSTER_DESC_PATH": str(Path(__file__).with_name(f"mock_{chip.name}.yaml"))}
+    if target == "sim":
+        return {
+            "TT_METAL_SIMULATOR": str(_stage_simulator(chip)),
+            "TT_METAL_SLOW_DISPATCH_MODE": "1",
+            "TT_METAL_DISABLE_SFPLOADMACRO": "1",
+        }
+    return {}
+
+
+def _stage_simulator(chip: Chip) -> Path:
+    """ttnn wants the chip's descriptor beside the library, so link both into a folder of their own."""
+    library = simulator_library(chip)
+    descriptor = ttnn_folder() / "tt_metal" / "soc_descriptors" / chip.soc_descriptor
+    key = hashlib.sha256(f"{library}\n{descriptor}".encode()).hexdigest()[:16]
+    folder = platformdirs.user_cache_path("ttport") / "sim" / key
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, source in ((library.name, library), ("soc_descriptor.yaml", descriptor)):
+        with contextlib.suppress(FileExistsError):
+            (folder / name).symlink_to(source)
+    return folder / library.name
+
+
+def _quiet_defaults() -> dict[str, str]:
+    cache = platformdirs.user_cache_path("ttport")
+    defaults = {
+        "TT_LOGGER_LEVEL": "off",  # its errors reach Python as exceptions anyway
+        "LOGURU_LEVEL": "ERROR",
+        "TT_METAL_INSPECTOR": "0",  # it listens on a port, and writes generated/ into the working directory
+        "TT_METAL_LOGS_PATH": str(cache / "logs"),
+        "TT_METAL_CACHE": str(cache / f"kernels-{installed_release()}"),
+    }
+    if (ttnn_folder() / "tt_metal").is_dir():  # a wheel; a source build finds its own root
+        defaults["TT_METAL_RUNTIME_ROOT"] = str(ttnn_folder())
+    return defaults
+
+
+def _mute_native_streams() -> None:
+    """After Python has finished, ttnn's bindings list their leaks and the simulator prints its clock rate."""
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        stream = getattr(sys, name)
+        stream.flush()
+        if stream is getattr(sys, f"__{name}__"):  # later exit handlers can still print
+            setattr(sys, name, os.fdopen(os.dup(descriptor), "w", buffering=1))
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
