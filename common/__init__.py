@@ -1,0 +1,1 @@
+"""Helpers for ports. Each takes real ttnn's tensors and the emulator's alike. PLAN.md lists them by number."""

@@ -8,7 +8,7 @@ import numpy as np
 from ttport.targets import api
 from ttport.targets.transfer import host_tensor, to_numpy
 
-__all__ = ["api", "as_array", "cast", "download", "on_host", "row_major", "tiled", "upload"]
+__all__ = ["api", "as_array", "cast", "download", "on_host", "row_major", "same_kind", "tiled", "upload"]
 
 Tensor = Any  # real ttnn's or the emulator's
 Device = Any
@@ -21,6 +21,15 @@ def as_array(data: Any) -> np.ndarray:
         return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
     array = np.asarray(data)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def same_kind(array: np.ndarray, given: Any, keep_dtype: bool = False) -> Any:
+    """``array`` as a torch tensor on ``given``'s device if ``given`` is one, else as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(given, torch.Tensor):
+        return array
+    result = torch.from_numpy(array)
+    return result.to(given) if keep_dtype else result if given.is_cpu else result.to(given.device)
 
 
 def on_host(data: Any, device: Device, dtype: str = "bfloat16", layout: str = "tile") -> Tensor:

@@ -28,16 +28,17 @@ class Kernels:
     """Where releases compute the same op in different ways."""
 
     fuse_constants: bool  # the compiler makes one instruction, with one rounding, of x * constant + constant
-    accurate_softmax: bool  # softmax accumulates in float32 by default
+    accurate_softmax: bool  # softmax accumulates in float32 by default, and is exact for float32 input
     hardware_reciprocal: bool  # softmax and attention divide with the chip's best reciprocal, not a portable one
     scaled_divide: bool  # float32 divide works on the significands, and applies the exponents last
+    root_of_minus_zero: bool  # sqrt and rsqrt take -0 for zero, not for a negative number
     exact_moves: bool  # moving float32 rows through a compute core keeps all their bits
     float32_reductions: bool  # float32 sums and maxima run on the vector unit, and keep all their bits
 
 
 RELEASES = {  # oldest first
-    "0.76.0": Kernels(*[False] * 6),
-    "0.81.1": Kernels(*[True] * 6),
+    "0.76.0": Kernels(*[False] * 7),
+    "0.81.1": Kernels(*[True] * 7),
 }
 DEFAULT_ARCH = "blackhole"
 DEFAULT_RELEASE = list(RELEASES)[-1]

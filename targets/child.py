@@ -24,9 +24,15 @@ class ChildHungError(TTPortError):
     pass
 
 
-def in_child(generate: Callable[..., Iterator[Any]], *arguments: Any, patience: float | None = None) -> Iterator[Any]:
+def in_child(
+    generate: Callable[..., Iterator[Any]],
+    *arguments: Any,
+    patience: float | None = None,
+    report: Callable[[str], None] | None = None,
+) -> Iterator[Any]:
     """Yield what ``generate(*arguments)`` yields in a fresh process, waiting ``patience`` seconds for each item.
 
+    With ``report``, ``generate`` gets a function of that name whose calls are passed back to it.
     The child's own output is kept out of sight unless it dies.
     """
     context = multiprocessing.get_context("spawn")
@@ -34,7 +40,7 @@ def in_child(generate: Callable[..., Iterator[Any]], *arguments: Any, patience: 
     with tempfile.TemporaryDirectory(prefix="ttport-") as folder:
         log = Path(folder, "output")
         log.touch()
-        child = context.Process(target=_serve, args=(sender, log, generate, arguments))
+        child = context.Process(target=_serve, args=(sender, log, generate, arguments, bool(report)))
         child.start()
         sender.close()
         try:
@@ -50,20 +56,26 @@ def in_child(generate: Callable[..., Iterator[Any]], *arguments: Any, patience: 
                     raise item
                 if kind == "end":
                     return
-                yield item
+                if kind == "report" and report:
+                    report(item)
+                else:
+                    yield item
         finally:
             child.kill()
             child.join()
 
 
-def _serve(sender: Connection, log: Path, generate: Callable[..., Iterator[Any]], arguments: tuple[Any, ...]) -> None:
+def _serve(
+    sender: Connection, log: Path, generate: Callable[..., Iterator[Any]], arguments: tuple[Any, ...], reports: bool
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     output = os.open(log, os.O_WRONLY | os.O_APPEND)
     for stream in (1, 2):
         os.dup2(output, stream)
+    options = {"report": lambda text: sender.send(("report", text))} if reports else {}
     try:
-        for item in generate(*arguments):
+        for item in generate(*arguments, **options):
             sender.send(("item", item))
         sender.send(("end", None))
     except (TTPortError, OSError) as error:

@@ -13,10 +13,9 @@ from ttport.emulator.chip.formats import (
     SIGN,
     bf16_nearest_even,
     exponent,
-    flush,
     is_nan,
 )
-from ttport.emulator.chip.lanes import Lanes, ffloor, maximum, minimum, to_float, where
+from ttport.emulator.chip.lanes import Lanes, Mask, ffloor, maximum, minimum, to_float, where
 from ttport.emulator.chip.sfpu import (
     ONE,
     VectorUnit,
@@ -47,7 +46,7 @@ def absolute(_: VectorUnit, x: Lanes) -> Lanes:
 
 
 def floor(_: VectorUnit, x: Lanes) -> Lanes:
-    return where(is_nan(x), x, ffloor(flush(x)))
+    return where(is_nan(x), x, ffloor(x))
 
 
 def clamp(_: VectorUnit, x: Lanes, lowest: Lanes, highest: Lanes) -> Lanes:
@@ -88,6 +87,16 @@ def exp(unit: VectorUnit, x: Lanes) -> Lanes:
     return unit.round(_power_of_two(unit, smaller(larger(unit.mad(x, LOG2_E, 127.0), 0), 255.0), 1.001953125))
 
 
+def polynomial_exp(unit: VectorUnit, x: Lanes) -> Lanes:
+    """Attention's, when it is asked for no approximation."""
+    scaled = unit.multiply(x, LOG2_E)
+    whole = where(scaled < 0, -rounded_magnitude(scaled, 127), rounded_magnitude(scaled, 127))
+    quartic = (4.195943986e-2, 0.16792157983, 0.49998365705, 0.99996228117, 1.00000015108)
+    coefficients = quartic if unit.fp32 else (0.50628367057, 1.01508760099, 0.99984879292)
+    value = unit.polynomial(unit.mad(to_float(whole), -0.69314718056, x), *coefficients)
+    return where(whole == -127, 0, unit.multiply(value, whole + 127 << 23))
+
+
 def fast_exp(unit: VectorUnit, x: Lanes) -> Lanes:
     """A straight line within each binade, made by writing an integer into the exponent field."""
     return rounded_magnitude(unit.mad(larger(x, -88.5), FAST_EXP_SLOPE, _FAST_EXP_OFFSET), 65535) << 15
@@ -100,10 +109,12 @@ def fast_exp_scaled(unit: VectorUnit, x: Lanes, slope: Lanes) -> Lanes:
 
 
 def refined_reciprocal(unit: VectorUnit, x: Lanes, steps: int) -> Lanes:
-    """A first guess and one or two of Newton's steps, before any rounding."""
+    """A first guess and up to two of Newton's steps, before any rounding."""
     if unit.platform.wormhole:
-        return _apply_scale(unit, _wormhole_reciprocal(unit, x, steps, 0.323232502, 1.45454597, 2.12121248), x)
+        return _apply_scale(unit, _wormhole_reciprocal(unit, x, max(steps, 1), 0.323232502, 1.45454597, 2.12121248), x)
     guess = reciprocal_estimate(x)
+    if not steps:
+        return guess
     error = unit.mad(x, guess, -2.0)
     refined = unit.mad(error ^ SIGN, guess, -0.0)
     if steps == 2:
@@ -152,7 +163,25 @@ def portable_reciprocal(unit: VectorUnit, x: Lanes, approximate: bool) -> Lanes:
     return result if approximate else unit.round(result)
 
 
+def _scaled_divide(unit: VectorUnit, a: Lanes, b: Lanes) -> Lanes:
+    top, bottom = with_exponent(a, 127), with_exponent(b, 127)
+    if unit.platform.wormhole:
+        inverse = refined_reciprocal(unit, bottom, 1)
+    else:
+        guess = reciprocal_estimate(bottom)
+        inverse = unit.mad(guess, unit.mad(bottom ^ SIGN, guess, 2.0), -0.0)
+    quotient = unit.multiply(top, inverse)
+    quotient = unit.mad(unit.mad(quotient ^ SIGN, bottom, top), inverse, quotient)
+    scale = exponent(a) - exponent(b) + 127 + exponent(quotient)
+    half = scale.shift_in_zeros(1)
+    result = unit.multiply(with_exponent(quotient, half), with_exponent(a.filled(1.0), scale - half))
+    normal = (exponent(a) >= 1) & (exponent(a) < 255) & (exponent(b) >= 1) & (exponent(b) < 255)
+    return where(normal, result, where(is_nan(b), NAN, unit.multiply(a, b & (SIGN | INFINITY) ^ INFINITY)))
+
+
 def divide(unit: VectorUnit, a: Lanes, b: Lanes) -> Lanes:
+    if unit.fp32 and unit.platform.kernels.scaled_divide:
+        return _scaled_divide(unit, a, b)
     inverse = refined_reciprocal(unit, b, 2)
     quotient = unit.multiply(a, inverse)
     if unit.fp32:
@@ -179,7 +208,11 @@ def _inverse_root_guess(unit: VectorUnit, x: Lanes) -> tuple[Lanes, Lanes, Lanes
 def sqrt(unit: VectorUnit, x: Lanes) -> Lanes:
     guess, root, error = _inverse_root_guess(unit, x)
     result = where(x < INFINITY, unit.mad(error, unit.multiply(root, 0.5), root), guess)
-    return unit.round(where(x < 0, NAN, result))
+    return unit.round(where(_is_negative(unit, x), NAN, result))
+
+
+def _is_negative(unit: VectorUnit, x: Lanes) -> Mask:
+    return (x < 0) & (x != SIGN) if unit.platform.kernels.root_of_minus_zero else x < 0
 
 
 def rsqrt(unit: VectorUnit, x: Lanes, approximate: bool = False) -> Lanes:
@@ -189,7 +222,7 @@ def rsqrt(unit: VectorUnit, x: Lanes, approximate: bool = False) -> Lanes:
     else:
         guess, _, error = _inverse_root_guess(unit, x)
         result = unit.mad(error, _halved(guess), guess)
-    return unit.round(where(x < 0, NAN, where((x == 0) | (x == INFINITY), INFINITY - x, result)))
+    return unit.round(where(_is_negative(unit, x), NAN, where((x << 1 == 0) | (x == INFINITY), INFINITY - x, result)))
 
 
 def _halved(x: Lanes) -> Lanes:

@@ -37,7 +37,8 @@ _EXTREMES = 0
 _SEEN = _EXTREMES + 2 * _BLOCK
 _ZEROS = _SEEN + 2 * _BLOCK
 _ANCHORS = _ZEROS + _BLOCK
-_RIGHT = _ANCHORS + 4 * _BLOCK * _STRIP_ROWS // ROWS
+_SUMS = _ANCHORS + 4 * _BLOCK * _STRIP_ROWS // ROWS
+_RIGHT = _SUMS + 2 * _BLOCK * _STRIP_ROWS // ROWS
 _LEFT = _RIGHT + 16 * RIGHT_PLANE
 _TOTALS = _LEFT + 4 * LEFT_ROW * _TASK_ROWS
 _STORED = _TOTALS + 4 * _TASK_ROWS * _TASK_COLUMNS
@@ -164,14 +165,14 @@ def _scratch() -> np.ndarray:
 
 @functools.cache
 def _compiled(accumulator: Accumulator, spilled: DataType, anywhere: bool) -> Any:
-    step = steps.multiply_add_anywhere if anywhere else steps.multiply_add
     indices = types.int64[::1]
     return compile_loop(
         _task,
         f"{accumulator} {spilled} {anywhere}",
         types.boolean(types.uint16[::1], indices, indices, *[types.int64] * 9),
         _ANYWHERE=anywhere,
-        _multiply_add=traced(functools.partial(step, into=accumulator)),
+        _add_groups=traced(functools.partial(steps.add_groups, into=accumulator)),
+        _multiply_add_anywhere=traced(functools.partial(steps.multiply_add_anywhere, into=accumulator)),
         _spill=traced(functools.partial(steps.spill, dtype=spilled)),
     )
 
@@ -179,7 +180,8 @@ def _compiled(accumulator: Accumulator, spilled: DataType, anywhere: bool) -> An
 _split_left, _split_right = traced(steps.split_left), traced(steps.split_right)
 _find_anchors, _reload = traced(steps.find_anchors), traced(steps.reload)
 _clear, _write = traced(steps.clear), traced(steps.write)
-_ANYWHERE, _multiply_add, _spill = False, _clear, _clear  # bound for each compiled loop
+_sum_groups = traced(steps.sum_groups)
+_ANYWHERE, _add_groups, _multiply_add_anywhere, _spill = False, _clear, _clear, _clear  # bound for each compiled loop
 
 
 def _task(
@@ -250,15 +252,19 @@ def _task(
                     right_plane = VALUES if _ANYWHERE else EXPONENTS if phase < 0 else phase & 1
                     left = base + _LEFT + 4 * (first * ROWS * LEFT_ROW + left_plane * LEFT_PLANE + half * _HALF)
                     right = base + _RIGHT + 4 * (right_plane * RIGHT_PLANE + half * _HALF * COLUMNS)
-                    shift = (phase & 1) * RIGHT_BITS + (phase >> 1) * LEFT_BITS
-                    for block in range(count):
-                        anchors = base + _ANCHORS + (2 * block + half) * 2 * _BLOCK
-                        block_left = left + 4 * block * ROWS * LEFT_ROW
-                        if phase < 0:
-                            _find_anchors((anchors, base + _EXTREMES, block_left, right))
-                        else:
-                            total = totals + block * _BLOCK
-                            _multiply_add((total, phase if _ANYWHERE else anchors, block_left, right, shift))
+                    anchors, stride = base + _ANCHORS + half * 2 * _BLOCK, 4 * ROWS * LEFT_ROW
+                    if _ANYWHERE:
+                        for i in range(count):
+                            _multiply_add_anywhere((totals + i * _BLOCK, phase, left + i * stride, right))
+                    elif phase < 0:
+                        for i in range(count):
+                            _find_anchors((anchors + 4 * i * _BLOCK, base + _EXTREMES, left + i * stride, right))
+                    else:
+                        for i in range(count):
+                            _sum_groups((base + _SUMS + 2 * i * _BLOCK, anchors + 4 * i * _BLOCK, left + i * stride, right))
+                        shift = (phase & 1) * RIGHT_BITS + (phase >> 1) * LEFT_BITS
+                        for i in range(count):
+                            _add_groups((totals + i * _BLOCK, base + _SUMS + 2 * i * _BLOCK, shift))
 
         blocks_done = (tile + 1) // block_tiles
         if (tile + 1) % block_tiles == 0 and (tile + 1 < tiles or added_by_packer >= blocks_done):

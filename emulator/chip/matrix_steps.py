@@ -102,23 +102,30 @@ def find_anchors(anchors: Word, extremes: Word, left: Word, right: Word) -> None
         anchors.store(group * WIDTH, (codes << 23) + ((13 - _CODE_OFFSET << 23) + (1 << 22)))
 
 
-def multiply_add(total: Word, anchors: Word, left: Word, right: Word, shift: Word, *, into: fpu.Accumulator) -> None:
-    """One phase of 16 products, in float32. ``left`` and ``right`` point into that phase's planes."""
-    sums = [anchors.load(0), anchors.load(WIDTH)]
+def sum_groups(sums: Word, anchors: Word, left: Word, right: Word) -> None:
+    """One phase of two groups of products. ``left`` and ``right`` point into that phase's planes."""
+    running = [anchors.load(0), anchors.load(WIDTH)]
     for k in range(GROUP):
-        sums = [fma(*_pair(left, right, group * GROUP + k), sums[group]) for group in (0, 1)]
-    held, offset = total.load(), shift.number() + 13  # from true exponents to the anchors'
-    exponents = [s >> 23 for s in sums]
+        running = [fma(*_pair(left, right, group * GROUP + k), running[group]) for group in (0, 1)]
+    sums.store(0, running[0])
+    sums.store(WIDTH, running[1])
+
+
+def add_groups(total: Word, sums: Word, shift: Word, *, into: fpu.Accumulator) -> None:
+    """``fpu.accumulate`` for anchored sums, in float32 where that is shorter."""
+    anchored, held = [sums.load(0), sums.load(WIDTH)], total.load()
+    offset = shift.number() + 13  # from true exponents to the anchors'
+    exponents = [s >> 23 for s in anchored]
     top = maximum(maximum(*exponents), exponent(held) + offset)
     to_units = (offset + (2 * 127 + into.guard_bits) - top) << 23
     units = to_int(fma(held, to_units, held & SIGN | 0.49999997))
-    for s, e in zip(sums, exponents, strict=True):
+    for s, e in zip(anchored, exponents, strict=True):
         units += fpu.align(s << 14, top - e, into)  # the anchor's own bits fall off the top
     total.store(0, fmul(fpu.round_units(units, into), (2 * 127 << 23) - to_units))
 
 
-def multiply_add_anywhere(total: Word, phase: Word, left: Word, right: Word, _: Word, *, into: fpu.Accumulator) -> None:
-    """The same on any range of values, several times slower. ``left`` and ``right`` point into the value planes."""
+def multiply_add_anywhere(total: Word, phase: Word, left: Word, right: Word, *, into: fpu.Accumulator) -> None:
+    """Both steps on any range of values, several times slower. ``left`` and ``right`` point into the value planes."""
     products = [fpu.product(*_pair(left, right, k), phase.number()) for k in range(2 * GROUP)]
     groups = [fpu.group_sum(products[:GROUP]), fpu.group_sum(products[GROUP:])]
     total.store(0, fpu.accumulate(total.load(), groups, into))

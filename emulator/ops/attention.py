@@ -23,11 +23,12 @@ def _weights(score: Lanes, largest: Lanes, slope: Lanes, math: Math) -> Lanes:
     return formats.pack(unit.store(weight), math.scratch)
 
 
-def _decay(before: Lanes, largest: Lanes, scale: Lanes, math: Math) -> Lanes:
+def _decay(before: Lanes, largest: Lanes, scale: Lanes, math: Math, fast: bool) -> Lanes:
     """What earlier chunks are multiplied by once the maximum has grown. The scale is cut to bf16 here."""
     unit = math.vector_unit
     difference = unit.multiply(fpu.subtract(before, largest, math.accumulator), scale & formats.BF16_BITS)
-    return formats.pack(unit.store(unit.round(functions.exp_inline(unit, difference))), BF16)
+    exp = functions.exp_inline if fast else functions.polynomial_exp
+    return formats.pack(unit.store(unit.round(exp(unit, difference))), BF16)
 
 
 def _rescaled_onto(fresh: Lanes, earlier: Lanes, decay: Lanes, math: Math, dtype: DataType) -> Lanes:
@@ -38,15 +39,15 @@ def _rescaled_onto(fresh: Lanes, earlier: Lanes, decay: Lanes, math: Math, dtype
 
 
 def _inverted(total: Lanes, math: Math) -> Lanes:
-    unit = math.vector_unit
-    if math.fp32:
-        inverse = functions.portable_reciprocal(unit, formats.unpack(total), math.approximate)
-    elif math.platform.wormhole and not math.platform.kernels.hardware_reciprocal:
+    unit, total = math.vector_unit, formats.unpack(total)
+    if not math.platform.kernels.hardware_reciprocal and (math.fp32 or math.platform.wormhole):
         inverse = functions.portable_reciprocal(unit, total, math.approximate)
-    elif math.platform.wormhole:
-        inverse = functions.refined_reciprocal(unit, total, 1)
-    else:
+    elif not math.fp32 and not math.platform.wormhole:
         inverse = functions.reciprocal(unit, total, math.approximate)
+    else:
+        steps = 0 if math.approximate else 2 if math.fp32 else 1
+        inverse = functions.refined_reciprocal(unit, total, steps)
+        inverse = inverse if math.approximate else unit.round(inverse)
     return formats.pack(unit.store(inverse), math.scratch)
 
 
@@ -55,34 +56,41 @@ def _product(left: np.ndarray, right: np.ndarray, math: Math) -> np.ndarray:
 
 
 def _attend(
-    q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray, scale: float, chunk: int, math: Math
+    q: np.ndarray,
+    k: np.ndarray,
+    v: np.ndarray,
+    mask: np.ndarray,
+    scale: float,
+    chunks: SDPAProgramConfig,
+    causal: bool,
+    math: Math,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weighted values and the reciprocal of the weights' sum, for ``[heads, rows, width]`` arrays."""
     slope = float(np.float32(functions.FAST_EXP_SLOPE) * np.float32(scale))
-    largest = totals = weighted = np.empty(0)
-    for first in range(0, k.shape[1], chunk):
-        keys = slice(first, first + chunk)
-        scores, chunk_mask = _product(q, k[:, keys].swapaxes(1, 2), math), mask[..., keys]
+    largest = np.full((*q.shape[:2], 1), -np.inf, np.float32)
+    totals, weighted = np.empty((*q.shape[:2], TILE), np.float32), np.empty_like(q)  # sums stay a tile wide
+    for first in range(0, k.shape[1], chunks.k_chunk_size):
+        keys = slice(first, first + chunks.k_chunk_size)
+        rows = slice(first - first % chunks.q_chunk_size if causal else 0, None)  # earlier ones see none of these keys
+        scores, chunk_mask = _product(q[:, rows], k[:, keys].swapaxes(1, 2), math), mask[:, rows, keys]
         if chunk_mask.any() and math.fp32:
             apply(added, scores, chunk_mask, out=scores, math=math, dtype=FP32)
         elif chunk_mask.any():
             apply(formats.pack_and_add, scores, chunk_mask, out=scores, dtype=BF16)
-        before, largest = largest, scores.max(-1, keepdims=True)
-        largest = apply(cut_to_bf16, np.maximum(largest, before) if first else largest)
-        weights = apply(_weights, scores, largest, slope, out=scores, math=math)
+        grown = apply(cut_to_bf16, np.maximum(largest[:, rows], scores.max(-1, keepdims=True)))
+        weights = apply(_weights, scores, grown, slope, out=scores, math=math)
 
-        fresh_totals = weights[..., :TILE]  # the sum stays a tile wide until the end
+        sums = weights[..., :TILE]
         for tile in range(TILE, weights.shape[-1], TILE):
-            fresh_totals = apply(
-                formats.pack_and_add, fresh_totals, weights[..., tile : tile + TILE], dtype=math.scratch
-            )
+            sums = apply(formats.pack_and_add, sums, weights[..., tile : tile + TILE], dtype=math.scratch)
         fresh = _product(weights, v[:, keys], math)
         if first:
-            decay = apply(_decay, before, largest, scale, math=math)
-            totals = apply(_rescaled_onto, fresh_totals, totals, decay, math=math, dtype=math.scratch)
-            weighted = apply(_rescaled_onto, fresh, weighted, decay, math=math, dtype=BF16)
+            decay = apply(_decay, largest[:, rows], grown, scale, math=math, fast=chunks.exp_approx_mode is not False)
+            for running, new, dtype in ((totals[:, rows], sums, math.scratch), (weighted[:, rows], fresh, BF16)):
+                apply(_rescaled_onto, new, running, decay, out=running, math=math, dtype=dtype)
         else:
-            totals, weighted = fresh_totals, apply(formats.pack, fresh, dtype=BF16)
+            totals[...], weighted[...] = sums, apply(formats.pack, fresh, dtype=BF16)
+        largest[:, rows] = grown
     return weighted, apply(_inverted, matrix.row_sums(totals, TILE, 1.0, math.phases, math.accumulator), math=math)
 
 
@@ -110,8 +118,13 @@ def scaled_dot_product_attention(
     require(
         not is_causal or (attn_mask is None and queries == keys), "is_causal needs as many keys as queries, and no mask"
     )
-    chunk = program_config.k_chunk_size if program_config else TILE
-    require(chunk > 0 and chunk % TILE == 0, "chunks must be whole tiles")
+    chunks = program_config or SDPAProgramConfig(
+        compute_with_storage_grid_size=None, q_chunk_size=TILE, k_chunk_size=TILE
+    )
+    require(
+        all(size > 0 and size % TILE == 0 for size in (chunks.q_chunk_size, chunks.k_chunk_size)),
+        "chunks must be whole tiles",
+    )
     math = math_of(compute_kernel_config, Math(q.platform, 2, False, True))
     scale = float(np.float32(1 / maths.sqrt(width) if scale is None else scale))
 
@@ -124,7 +137,7 @@ def scaled_dot_product_attention(
         )
     else:
         visible = np.arange(columns) <= (np.arange(rows)[:, None] if is_causal else keys - 1)
-        mask = np.where(visible, np.float32(0), np.float32(-np.inf))
+        mask = np.broadcast_to(np.where(visible, np.float32(0), np.float32(-np.inf)), (1, rows, columns))
     repeated = [x.data.repeat(heads // x.shape[1], 1).reshape(batch * heads, -1, width) for x in (q, k, v)]
-    weighted, inverse = _attend(*repeated, mask, scale, chunk, math)
+    weighted, inverse = _attend(*repeated, mask, scale, chunks, is_causal, math)
     return q.like(apply(multiplied, weighted, inverse, math=math, dtype=q.dtype), memory_config=memory_config)

@@ -25,8 +25,8 @@ from ttport.emulator.configs import (
 )
 from ttport.emulator.device import Device
 from ttport.emulator.ops import conv_order
-from ttport.emulator.ops.conv_order import HEIGHT, WIDTH, Order, Problem
-from ttport.emulator.ops.matmul import L1_BUDGET, finish, linear, partial_sums
+from ttport.emulator.ops.conv_order import HEIGHT, L1_BUDGET, WIDTH, Order, Problem
+from ttport.emulator.ops.matmul import finish, linear, partial_sums
 from ttport.emulator.ops.movement import reshape, to_layout
 from ttport.emulator.ops.transfer import converted, from_torch, to_device
 from ttport.emulator.ops.unary import activation_name

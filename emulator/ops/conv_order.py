@@ -8,11 +8,12 @@ from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.chip.mode import Math
 from ttport.emulator.configs import Conv2dConfig, TensorMemoryLayout
-from ttport.emulator.ops.matmul import TILE_BYTES
 from ttport.emulator.ops.window import Window
 from ttport.emulator.tensor import whole_tiles
 
 HEIGHT, BLOCK, WIDTH = (TensorMemoryLayout[f"{name}_SHARDED"] for name in ("HEIGHT", "BLOCK", "WIDTH"))
+TILE_BYTES = {FP32: 4096, DataType.BFLOAT16: 2048, DataType.BFLOAT8_B: 1088, DataType.BFLOAT4_B: 576}
+L1_BUDGET = 1_400_000  # bytes of one core's memory that an op can have
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ttport.emulator.chip import formats, fpu, functions, matrix
 from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.configs import (
@@ -24,9 +24,6 @@ from ttport.emulator.ops.movement import transpose
 from ttport.emulator.ops.unary import activation_name
 from ttport.emulator.registry import OPS, modelled, op, require
 from ttport.emulator.tensor import Tensor
-
-TILE_BYTES = {FP32: 4096, BF16: 2048, DataType.BFLOAT8_B: 1088, DataType.BFLOAT4_B: 576}
-L1_BUDGET = 1_400_000  # bytes of one core's memory that an op's buffers can have
 
 
 def partial_sums(
@@ -60,20 +57,14 @@ def finish(
     return apply(_finish, totals, *([] if bias is None else [bias]), out=totals, **settings)
 
 
-def _default_block_tiles(a: Tensor, b: Tensor, stored: DataType) -> int:
+def _default_block_tiles(a: Tensor, b: Tensor) -> int:
     """ttnn's choice when all three tensors are in DRAM."""
-    (height, inner), width, (grid_x, grid_y) = a.padded_shape[-2:], b.padded_shape[-1], a.platform.chip.grid
-    left, right, tiles = TILE_BYTES[a.dtype], TILE_BYTES[b.dtype], inner // TILE
-    side = TILE * next(
-        n for n in (16, 8, 4) if 4 * n * (left + right) + n * n * (left + TILE_BYTES[stored]) < L1_BUDGET
-    )
-    down, across = -(-height // side), -(-width // side)
-    narrow = max(height, width) // min(height, width) > 8 or min(height, width) <= TILE
-    one_line_of_cores = (down == 1) != (across == 1) and down <= grid_y and across <= grid_x
+    short, long = sorted((a.padded_shape[-2], b.padded_shape[-1]))
+    tiles, grid_columns = a.padded_shape[-1] // TILE, a.platform.chip.grid[0]
     only_right_batched = math.prod(a.shape[:-2]) == 1 < math.prod(b.shape[:-2])
-    if narrow or one_line_of_cores or only_right_batched:
+    if long // short > 8 or short == TILE or only_right_batched:  # the cores are used as one line
         return 2 - tiles % 2
-    return tiles // grid_x if tiles % grid_x == 0 else 1
+    return tiles // grid_columns if tiles % grid_columns == 0 else 1
 
 
 def _check_program(config: MatmulMultiCoreReuseProgramConfig, inner_tiles: int, fp32: bool) -> None:
@@ -148,7 +139,7 @@ def linear(
         in_dram = {a.memory_config(), b.memory_config(), memory_config} == {DRAM_MEMORY_CONFIG}
         what = "the blocks that ttnn picks with a core_grid or in L1; give a program_config, or turn packer_l1_acc off"
         modelled(tiles == 1 or (in_dram and not core_grid), what)
-        block_tiles = _default_block_tiles(a, b, mode.scratch)
+        block_tiles = _default_block_tiles(a, b)
     blocks = tiles // block_tiles
     packer_adds = mode.packer_adds and blocks > (2 if fused_bias is None else 1)
     stored = mode.scratch if mode.fp32 or packer_adds else dtype

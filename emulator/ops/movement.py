@@ -77,7 +77,8 @@ def reshape(
     )
     if x.is_tiled and (1, 1, *sizes)[-2:] == (1, 1, *x.shape)[-2:]:
         return x.like(x.data, sizes, memory_config=memory_config)
-    return _moved(x, x.values.reshape(sizes), memory_config, _LEFTOVER if pad_value is None else pad_value)
+    fill = _LEFTOVER if pad_value is None and not x.dtype.is_block else pad_value or 0
+    return _moved(x, x.values.reshape(sizes), memory_config, fill)
 
 
 @op
@@ -226,23 +227,22 @@ def fill_implicit_tile_padding(
 @op
 def nlp_create_qkv_heads(
     input: Tensor,
-    input_kv: Tensor | None = None,
     *,
     num_heads: int,
+    num_kv_heads: int | None = None,
     transpose_k_heads: bool = True,
     memory_config: MemoryConfig | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """``[B, 1, S, 3 * heads * D]``, or queries and keys with values apart, to three of ``[B, heads, S, D]``."""
-    sources = [input] if input_kv is None else [input, input_kv]
-    for x in sources:
-        require(x.is_tiled and x.shape.rank == 4 and x.shape[1] == 1, "needs tiled [batch, 1, sequence, width]")
-        require(x.padded_shape[:3] == input.padded_shape[:3], "queries and keys must be equally long")
-    data = input.data if input_kv is None else np.concatenate([input.data, input_kv.data], -1)
-    batch, _, rows, width = data.shape
-    require(width % (3 * num_heads * TILE) == 0, "a head must be a whole number of tiles wide")
-    parts = np.ascontiguousarray(data.reshape(batch, rows, 3, num_heads, -1).transpose(2, 0, 3, 1, 4))
-    shape = (batch, num_heads, input.shape[2], parts.shape[-1])
-    q, k, v = (input.like(part, shape, memory_config=memory_config) for part in parts)
+    """``[B, 1, S, all heads * D]`` to queries, keys and values, each ``[B, heads, S, D]``."""
+    x, key_heads = input, num_heads if num_kv_heads is None else num_kv_heads
+    require(x.is_tiled and x.shape.rank == 4 and x.shape[1] == 1, "needs tiled [batch, 1, sequence, width]")
+    heads = num_heads + 2 * key_heads
+    modelled(x.shape[-1] % (heads * TILE) == 0, "nlp_create_qkv_heads with heads that do not fill their tiles")
+    by_head = x.data.reshape(x.shape[0], x.padded_shape[2], heads, -1).swapaxes(1, 2)
+    q, k, v = (
+        x.like(np.ascontiguousarray(part), (*part.shape[:2], x.shape[2], part.shape[3]), memory_config=memory_config)
+        for part in np.split(by_head, [num_heads, num_heads + key_heads], 1)
+    )
     return q, transpose(k, -2, -1) if transpose_k_heads else k, v
 
 

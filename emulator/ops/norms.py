@@ -17,8 +17,11 @@ _WIDEST_SOFTMAX, _WIDEST_LAYER_NORM = 2112, 1024
 
 def _inverted(total: Lanes, math: Math) -> Lanes:
     unit = math.vector_unit
-    invert = functions.reciprocal if math.platform.kernels.hardware_reciprocal else functions.portable_reciprocal
-    return formats.pack(unit.store(invert(unit, total, math.approximate)), math.scratch)
+    if math.platform.kernels.hardware_reciprocal:
+        inverse = functions.reciprocal(unit, total, math.approximate and not math.fp32)
+    else:
+        inverse = functions.portable_reciprocal(unit, total, math.approximate)
+    return formats.pack(unit.store(inverse), math.scratch)
 
 
 def _exponentials(x: Lanes, *largest: Lanes, math: Math) -> Lanes:
@@ -50,8 +53,9 @@ def softmax(
         axis_of(dim, x.shape.rank) == x.shape.rank - 1 < 4, "softmax along another dimension than the last of four"
     )
     modelled(width <= _WIDEST_SOFTMAX, f"softmax over more than {_WIDEST_SOFTMAX} values")
-    fp32 = x.dtype is FP32 or x.platform.kernels.accurate_softmax
-    math = math_of(compute_kernel_config, Math(x.platform, 3 if fp32 and x.platform.wormhole else 4, fp32, True))
+    accurate = x.platform.kernels.accurate_softmax
+    fp32, approximate = accurate or x.dtype is FP32, not (accurate and x.dtype is FP32)
+    math = math_of(compute_kernel_config, Math(x.platform, 3 if fp32 and x.platform.wormhole else 4, fp32, approximate))
     require(math.fp32 or x.dtype is not FP32, "float32 input needs fp32_dest_acc_en")
     if width % TILE:
         rows = rows.copy()

@@ -106,7 +106,7 @@ def avg_pool2d(
     taps = window.taps().ravel()
     modelled(not ceil_mode and count_include_pad, "avg_pool2d with ceil_mode, or without count_include_pad")
     modelled(len(taps) <= 32, "avg_pool2d over more than 32 pixels")
-    math = math_of(compute_kernel_config, Math(input_tensor.platform, 4, False))
+    math = math_of(compute_kernel_config, Math(input_tensor.platform, 4, len(taps) > 16))
     pixels = window.padded_image(input_tensor, channels, whole_tiles(channels)).reshape(-1, whole_tiles(channels))
     patches = pixels[window.corners() + taps[:, None]].reshape(len(taps), -1)
     weight = apply(cut_to_bf16, 1 / (divisor_override or len(taps)))

@@ -1,25 +1,59 @@
 """sum, mean and max along one of the last two dimensions."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from ttport.emulator.chip import formats, matrix
 from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import FP32
+from ttport.emulator.chip.formats import FP32, TILE
+from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import Layout, MemoryConfig, WormholeComputeKernelConfig, math_of
 from ttport.emulator.ops.movement import reshape, to_layout
 from ttport.emulator.registry import axis_of, modelled, op, require
 from ttport.emulator.tensor import Tensor, with_padding
 
 
-def _sum(x: Tensor, along_rows: bool, weight: float, math: Math) -> np.ndarray:
-    data = with_padding(x.values, Layout.TILE)
+def _sum(x: Tensor, along_rows: bool, mean: bool, math: Math) -> np.ndarray:
+    data, (height, width) = with_padding(x.values, Layout.TILE), x.shape[-2:]
+    weight = 1 / (width if along_rows else height) if mean else 1.0
+    if x.dtype is FP32 and math.fp32 and (mean or x.platform.kernels.float32_reductions):
+        sums = _on_vector_unit(data, along_rows, weight, math.vector_unit)
+    elif along_rows:
+        sums = matrix.row_sums(data, width, apply(cut_to_bf16, weight).item(), math.phases, math.accumulator)
+    else:
+        stack = data.reshape(-1, *data.shape[-2:])
+        sums = matrix.column_sums(stack, apply(cut_to_bf16, weight), math.phases, math.accumulator)
+        sums = sums.reshape(*x.shape[:-2], 1, -1)
+    return sums[..., :height, :width]
+
+
+def _add(a: Lanes, b: Lanes, unit: VectorUnit) -> Lanes:
+    return unit.add(a, b)
+
+
+def _scale(x: Lanes, factor: Lanes, unit: VectorUnit) -> Lanes:
+    return unit.multiply(x, factor)
+
+
+def _on_vector_unit(data: np.ndarray, along_rows: bool, weight: float, unit: VectorUnit) -> np.ndarray:
+    """Tile after tile, and then within the tile in the order of the unit's registers."""
+
+    def chain(terms: Iterable[np.ndarray]) -> np.ndarray:
+        return functools.reduce(lambda a, b: apply(_add, a, b, unit=unit), terms)
+
+    lines = np.moveaxis(data, -1 if along_rows else -2, 0)
+    tile = chain(lines.reshape(-1, TILE, *lines.shape[1:]))
     if along_rows:
-        return matrix.row_sums(data, data.shape[-1], weight, math.phases, math.accumulator)[..., : x.shape[-2], :]
-    sums = matrix.column_sums(data.reshape(-1, *data.shape[-2:]), weight, math.phases, math.accumulator)
-    return sums.reshape(*x.shape[:-2], 1, -1)[..., : x.shape[-1]]
+        total = chain([tile[17::2], tile[16::2], tile[1:16:2], tile[:16:2]])
+        while len(total) > 1:
+            total = chain(np.split(total, 2))
+    else:
+        total = chain(chain(chain(np.split(face, 4)[::-1]) for face in np.split(tile, 2))[::-1])[None]
+    return np.moveaxis(apply(_scale, total, weight, unit=unit), 0, -1 if along_rows else -2)
 
 
 def _reduction(name: str) -> Callable[..., Tensor]:
@@ -44,9 +78,7 @@ def _reduction(name: str) -> Callable[..., Tensor]:
             values = values if exact else apply(formats.unpack, values)
         else:
             math = math_of(compute_kernel_config, Math(x.platform, 3 if x.platform.wormhole else 4, True))
-            modelled(not exact and not (name == "mean" and x.dtype is FP32), f"the float32 {name} of this release")
-            weight = apply(cut_to_bf16, 1 / x.shape[axis]).item() if name == "mean" else 1.0
-            values = _sum(x, axis == -1, weight, math)
+            values = _sum(x, axis == -1, name == "mean", math)
         data = apply(formats.pack, with_padding(values, Layout.TILE), dtype=x.dtype)
         result = x.like(data, values.shape, memory_config=memory_config)
         return result if keepdim else reshape(result, np.delete(values.shape, axis).tolist())

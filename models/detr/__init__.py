@@ -1,0 +1,1 @@
+"""DETR with a ResNet backbone (Carion et al., 2020)."""

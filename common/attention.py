@@ -1,0 +1,79 @@
+"""C8: attention, as two matmuls and a softmax.
+
+ttnn's fused op always uses an approximate exponential, takes no float32, and lets a mask's tile padding count.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ttport.common.linear import Linear, matmul
+from ttport.common.norm import softmax
+from ttport.common.padding import TILE, pad_or_trim_to_max_length
+from ttport.common.precision import ACCURATE, Precision
+from ttport.common.tensors import Device, Tensor, api, as_array
+from ttport.rules.errors import TTPortError
+
+WeightAndBias = tuple[Any, Any]
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float | None = None,
+    precision: Precision = ACCURATE,
+) -> Tensor:
+    """``softmax(q @ k.T * scale + mask) @ v`` on ``[batch, heads, length, width]``. ``mask`` broadcasts."""
+    ttnn = api(q)
+    # An error of 1 in a score is a factor of e in its weight, so scores are always float32.
+    scores = matmul(q, k, transpose_b=True, precision=Precision(precision.fidelity, activations="float32"))
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    if scale != 1:
+        scores = ttnn.multiply(scores, float(scale))
+    if mask is not None:
+        scores = ttnn.add(scores, mask)
+    return matmul(softmax(scores), v, precision=precision)
+
+
+class MultiHeadAttention:
+    """As torch's, on ``[batch, 1, length, width]``, from the weights and biases of its four projections."""
+
+    def __init__(
+        self,
+        device: Device,
+        query: WeightAndBias,
+        key: WeightAndBias,
+        value: WeightAndBias,
+        output: WeightAndBias,
+        *,
+        heads: int,
+        precision: Precision = ACCURATE,
+    ) -> None:
+        head_width, remainder = divmod(len(query[0]), heads)
+        if remainder:
+            raise TTPortError(f"{len(query[0])} channels do not split into {heads} heads")
+        self.heads, self.precision = heads, precision
+
+        def by_head(array: Any, factor: float = 1.0) -> np.ndarray:
+            """Zero rows make each head fill its tiles, and change no result."""
+            rows = as_array(array).reshape(heads, head_width, -1) * np.float32(factor)
+            return np.concatenate(pad_or_trim_to_max_length(rows, head_width, 0, ceil_to=TILE))
+
+        self.projections = [
+            Linear(
+                device, by_head(weight, factor), None if bias is None else by_head(bias, factor), precision=precision
+            )
+            for (weight, bias), factor in ((query, head_width**-0.5), (key, 1.0), (value, 1.0))
+        ]
+        self.output = Linear(device, by_head(as_array(output[0]).T).T, output[1], precision=precision)
+
+    def __call__(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+        ops = api(queries).experimental
+        q, k, v = (
+            ops.nlp_create_qkv_heads(project(x), num_heads=self.heads, num_kv_heads=0, transpose_k_heads=False)[0]
+            for project, x in zip(self.projections, (queries, keys, values), strict=True)
+        )
+        return self.output(ops.nlp_concat_heads(attention(q, k, v, mask, scale=1, precision=self.precision)))

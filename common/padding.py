@@ -1,0 +1,56 @@
+"""C3: padding sequences to whole tiles or to a fixed length, and the masks that go with it.
+
+Functions take NumPy or torch, and return the same kind.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ttport.common.tensors import as_array, same_kind
+from ttport.rules.errors import TTPortError
+
+TILE = 32
+
+
+def ceil_to_nearest(n: int, m: int = TILE) -> int:
+    if m <= 0:
+        raise TTPortError(f"cannot round up to a multiple of {m}")
+    return int(-(-n // m) * m)
+
+
+def pad_or_trim_to_max_length(inputs: Any, max_length: int, pad_value: Any, ceil_to: int = 1, seq_dim: int = 1) -> Any:
+    """Cut or extend the end of ``seq_dim`` to ``max_length``, which is first rounded up to a multiple of ``ceil_to``."""
+    if max_length < 0:
+        raise TTPortError(f"max_length is negative: {max_length}")
+    array, length = as_array(inputs), ceil_to_nearest(max_length, ceil_to)
+    shape = list(array.shape)
+    shape[seq_dim] = length
+    result = np.full(shape, pad_value, array.dtype)
+    result.swapaxes(0, seq_dim)[: array.shape[seq_dim]] = array.swapaxes(0, seq_dim)[:length]
+    return same_kind(result, inputs, keep_dtype=True)
+
+
+def build_position_ids(token_ids: Any) -> Any:
+    """0 to T - 1 for each row of ``[..., T]``."""
+    shape = as_array(token_ids).shape
+    return same_kind(np.broadcast_to(np.arange(shape[-1], dtype=np.int64), shape).copy(), token_ids)
+
+
+def build_loss_mask(input_ids: Any, answer_start_idx: int, answer_only_loss: bool = True) -> Any:
+    """1.0 from ``answer_start_idx`` on, or everywhere if not ``answer_only_loss``."""
+    mask = np.ones(as_array(input_ids).shape, np.float32)
+    if answer_only_loss:
+        mask *= np.arange(mask.shape[-1]) >= answer_start_idx
+    return same_kind(mask, input_ids)
+
+
+def estimate_encoded_max_length(audio_signal: Any, sample_rate: int, frame_length: float) -> int:
+    """How many frames of ``frame_length`` seconds cover ``[..., samples]``."""
+    return math.ceil(np.shape(audio_signal)[-1] / sample_rate / frame_length)
+
+
+def key_mask(valid: Any) -> np.ndarray:
+    """``[batch, keys]`` booleans as the ``[batch, 1, 1, keys]`` term that attention adds to its scores."""
+    return np.where(as_array(valid), 0, -np.inf).astype(np.float32)[:, None, None, :]

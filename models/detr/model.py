@@ -1,0 +1,122 @@
+"""DETR on a TT device. Sequences are ``[batch, 1, length, width]``."""
+
+import functools
+import math
+
+import numpy as np
+
+from ttport.common.conv import FeatureMap
+from ttport.common.norm import softmax
+from ttport.common.pool import max_pool2d
+from ttport.common.position import sine_positions
+from ttport.common.scope import Scope
+from ttport.common.tensors import Tensor, api, upload
+from ttport.models.detr.config import DetrConfig
+
+
+class Bottleneck:
+    def __init__(self, scope: Scope, stride: int) -> None:
+        self.conv1 = (scope / "conv1").conv(scope / "bn1", relu=True)
+        self.conv2 = (scope / "conv2").conv(scope / "bn2", relu=True, stride=stride, padding=1)
+        self.conv3 = (scope / "conv3").conv(scope / "bn3")
+        self.downsample = None
+        if "downsample" in scope:
+            self.downsample = (scope / "downsample.0").conv(scope / "downsample.1", stride=stride)
+
+    def __call__(self, x: FeatureMap) -> FeatureMap:
+        ttnn = api(x.tensor)
+        shortcut = self.downsample(x) if self.downsample else x
+        x = self.conv3(self.conv2(self.conv1(x)))
+        return x.holding(ttnn.add(x.tensor, shortcut.tensor, activations=[ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU)]))
+
+
+class ResNet:
+    def __init__(self, scope: Scope) -> None:
+        self.stem = (scope / "conv1").conv(scope / "bn1", relu=True, stride=2, padding=3)
+        self.layers = []
+        for layer, stride in (
+            (scope / "layer1", 1),
+            (scope / "layer2", 2),
+            (scope / "layer3", 2),
+            (scope / "layer4", 2),
+        ):
+            first, *others = layer.numbered()
+            self.layers.append((layer, [Bottleneck(first, stride), *(Bottleneck(block, 1) for block in others)]))
+
+    def __call__(self, x: FeatureMap) -> FeatureMap:
+        x = max_pool2d(self.stem(x), 3, stride=2, padding=1)
+        for layer, blocks in self.layers:
+            for block in blocks:
+                x = block(x)
+            layer.tap(x)
+        return x  # 1/32 of the size, 2048 channels
+
+
+class EncoderLayer:
+    def __init__(self, scope: Scope, heads: int) -> None:
+        self.scope = scope
+        self.self_attn = (scope / "self_attn").attention(heads)
+        self.self_attn_layer_norm = (scope / "self_attn_layer_norm").layer_norm()
+        self.fc1, self.fc2 = (scope / "fc1").linear(relu=True), (scope / "fc2").linear()
+        self.final_layer_norm = (scope / "final_layer_norm").layer_norm()
+
+    def attend_to_self(self, x: Tensor, positions: Tensor) -> Tensor:
+        located = x + positions
+        return self.self_attn_layer_norm(x + self.self_attn(located, located, x))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.scope.tap(self.final_layer_norm(x + self.fc2(self.fc1(x))))
+
+
+class DecoderLayer(EncoderLayer):
+    def __init__(self, scope: Scope, heads: int) -> None:
+        super().__init__(scope, heads)
+        self.encoder_attn = (scope / "encoder_attn").attention(heads)
+        self.encoder_attn_layer_norm = (scope / "encoder_attn_layer_norm").layer_norm()
+
+    def attend_to_image(self, x: Tensor, positions: Tensor, memory: Tensor, located_memory: Tensor) -> Tensor:
+        return self.encoder_attn_layer_norm(x + self.encoder_attn(x + positions, located_memory, memory))
+
+
+class Detr:
+    def __init__(self, scope: Scope, config: DetrConfig) -> None:
+        self.scope = scope
+        self.backbone = ResNet(scope / "backbone")
+        self.input_projection = (scope / "input_projection").conv()
+        self.encoder = [EncoderLayer(layer, config.encoder_heads) for layer in (scope / "encoder.layers").numbered()]
+        self.decoder = [DecoderLayer(layer, config.decoder_heads) for layer in (scope / "decoder.layers").numbered()]
+        self.layernorm = (scope / "decoder.layernorm").layer_norm()
+        self.classifier = (scope / "class_labels_classifier").linear()
+        *hidden, last = (scope / "bbox_predictor.layers").numbered()
+        self.bbox_predictor = [*(layer.linear(relu=True) for layer in hidden), last.linear()]
+        self.constants = functools.lru_cache(1)(self._constants)
+
+    def _constants(self, batch: int, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The pixels' positions, the queries' positions, and the queries' first state."""
+        device, queries = self.scope.device, self.scope["query_position_embeddings.weight"]
+        encoder, decoder = (self.scope.plan[part].activations for part in ("encoder", "decoder"))
+        return (
+            upload(sine_positions(height, width, queries.shape[1])[None, None], device, encoder),
+            upload(queries[None, None], device, decoder),
+            upload(np.zeros((batch, 1, *queries.shape)), device, decoder),
+        )
+
+    def __call__(self, images: FeatureMap) -> dict[str, Tensor]:
+        ttnn = api(images.tensor)
+        features = (self.scope / "input_projection").tap(self.input_projection(self.backbone(images)))
+        positions, query_positions, x = self.constants(*features[1:])
+
+        memory = ttnn.reshape(features.tensor, (features.batch, 1, math.prod(features[2:]), features.tensor.shape[-1]))
+        for layer in self.encoder:
+            memory = layer.feed_forward(layer.attend_to_self(memory, positions))
+
+        located_memory = memory + positions
+        for layer in self.decoder:
+            x = layer.attend_to_self(x, query_positions)
+            x = layer.feed_forward(layer.attend_to_image(x, query_positions, memory, located_memory))
+        x = self.layernorm(x)
+
+        logits = self.classifier(x)  # the last class is "no object"
+        for linear in self.bbox_predictor:
+            x = linear(x)
+        return {"logits": logits, "scores": softmax(logits), "boxes": ttnn.sigmoid(x)}  # boxes: cx, cy, w, h in 0..1

@@ -1,0 +1,63 @@
+"""The contract that every port meets, and that every command relies on."""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+from PIL.Image import Image
+
+from ttport.common.conv import FeatureMap
+from ttport.common.detections import Detections
+from ttport.common.precision import Plan
+from ttport.common.scope import Observer, Scope
+from ttport.common.tensors import Device, Tensor
+
+Arrays = dict[str, np.ndarray]
+Model = Callable[[FeatureMap], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One photo's outputs, and its stages where they were asked for. Feature maps are NHWC."""
+
+    outputs: Arrays
+    stages: Arrays = field(default_factory=dict)
+
+
+class Port(abc.ABC):
+    """Construct one with ``weights`` (a hub name, folder or file) and ``size``; None means the original's."""
+
+    plan: ClassVar[Plan] = Plan()
+    input_dtype: ClassVar[str] = "bfloat16"
+    threshold: ClassVar[float] = 0.5
+    # The largest relative RMS error against the original, for each output that is compared and for any stage.
+    tolerances: ClassVar[Mapping[str, float]]
+    stage_tolerance: ClassVar[float] = 0.05
+
+    weights: Mapping[str, np.ndarray]
+    labels: Mapping[int, str]
+
+    @abc.abstractmethod
+    def __init__(self, weights: str | None = None, size: int | None = None) -> None:
+        """Load the weights."""
+
+    @abc.abstractmethod
+    def preprocess(self, image: Image) -> np.ndarray:
+        """An upright RGB photo as the network's input, float32 ``[1, height, width, 3]``."""
+
+    @abc.abstractmethod
+    def model(self, scope: Scope) -> Model:
+        """The network, from the uploaded input to its outputs, all on the device."""
+
+    @abc.abstractmethod
+    def detections(self, outputs: Arrays, size: tuple[int, int], threshold: float) -> Detections:
+        """The downloaded outputs as detections in a photo of ``size``, (width, height)."""
+
+    @abc.abstractmethod
+    def original(self) -> Callable[[Image], Result]:
+        """The model that this one ports, with its own preprocessing, giving outputs and stages of the same names."""
+
+    def build(self, device: Device, plan: Plan | None = None, observer: Observer | None = None) -> Model:
+        return self.model(Scope(device, self.weights, plan or self.plan, observer))

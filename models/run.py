@@ -1,0 +1,88 @@
+"""Running a port over photos on any target."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image
+
+from ttport.common.conv import FeatureMap
+from ttport.common.images import load_image
+from ttport.common.precision import Plan
+from ttport.common.tensors import Device, download
+from ttport.models import load_port
+from ttport.models.port import Arrays, Port, Result
+from ttport.rules.errors import TTPortError
+from ttport.targets import Target, close_device, open_device
+from ttport.targets.child import in_child
+
+Report = Callable[[str], None]
+
+
+def _silent(_: str) -> None:
+    pass
+
+
+class Session:
+    """A port built on a device. Call it with a photo."""
+
+    def __init__(
+        self, port: Port, device: Device, *, plan: Plan | None = None, stages: bool = False, report: Report = _silent
+    ) -> None:
+        self.port, self.device = port, device
+        self._stages: Arrays = {}
+
+        def observe(name: str, value: Any) -> None:
+            report(name)
+            if stages:
+                self._stages[name] = value.download() if isinstance(value, FeatureMap) else download(value)
+
+        self.model = port.build(device, plan, observe)
+
+    def __call__(self, image: Image) -> Result:
+        self._stages = {}
+        outputs = self.model(FeatureMap.upload(self.port.preprocess(image), self.device, self.port.input_dtype))
+        return Result({name: download(tensor) for name, tensor in outputs.items()}, self._stages)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a child process needs to load the same port."""
+
+    model: str
+    weights: str | None = None
+    size: int | None = None
+    stages: bool = False
+
+    def load(self) -> Port:
+        return load_port(self.model, self.weights, self.size)
+
+
+def run_photos(
+    job: Job, port: Port, target: Target, photos: Sequence[Path], report: Report = _silent
+) -> Iterator[Result | TTPortError]:
+    """A result for each photo, or the error that made it unreadable. Real targets run in a child process."""
+    if target.name == "emulator":
+        return _run(job, port, target, photos, report)
+    return in_child(_run, job, None, target, photos, report=report)
+
+
+def _run(
+    job: Job, port: Port | None, target: Target, photos: Sequence[Path], report: Report
+) -> Iterator[Result | TTPortError]:
+    device = open_device(target.name, arch=target.platform.arch, release=target.platform.release)
+    try:
+        session = None
+        for photo in photos:
+            try:
+                image = load_image(photo)
+            except TTPortError as error:
+                yield error
+                continue
+            if session is None:
+                report("uploading weights")
+                session = Session(port or job.load(), device, stages=job.stages, report=report)
+            yield session(image)
+    finally:
+        close_device(device)
