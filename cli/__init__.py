@@ -1,0 +1,1 @@
+"""The ``ttport`` command and the pytest plugin: argument handling and printing only."""

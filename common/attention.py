@@ -12,7 +12,7 @@ from ttport.common.norm import softmax
 from ttport.common.padding import TILE, pad_or_trim_to_max_length
 from ttport.common.precision import ACCURATE, Precision
 from ttport.common.tensors import Device, Tensor, api, as_array
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import BadInputError
 
 WeightAndBias = tuple[Any, Any]
 
@@ -54,7 +54,7 @@ class MultiHeadAttention:
     ) -> None:
         head_width, remainder = divmod(len(query[0]), heads)
         if remainder:
-            raise TTPortError(f"{len(query[0])} channels do not split into {heads} heads")
+            raise BadInputError(f"{len(query[0])} channels do not split into {heads} heads")
         self.heads, self.precision = heads, precision
 
         def by_head(array: Any, factor: float = 1.0) -> np.ndarray:
@@ -62,11 +62,16 @@ class MultiHeadAttention:
             rows = as_array(array).reshape(heads, head_width, -1) * np.float32(factor)
             return np.concatenate(pad_or_trim_to_max_length(rows, head_width, 0, ceil_to=TILE))
 
+        # The growth makes up for what the two products and the softmax cut from the scores and the values.
         self.projections = [
             Linear(
                 device, by_head(weight, factor), None if bias is None else by_head(bias, factor), precision=precision
             )
-            for (weight, bias), factor in ((query, head_width**-0.5), (key, 1.0), (value, 1.0))
+            for (weight, bias), factor in (
+                (query, head_width**-0.5 * precision.growth(3)),
+                (key, 1.0),
+                (value, precision.growth(4)),
+            )
         ]
         self.output = Linear(device, by_head(as_array(output[0]).T).T, output[1], precision=precision)
 

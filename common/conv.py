@@ -9,8 +9,9 @@ from ttport.common.linear import Linear
 from ttport.common.padding import TILE, ceil_to_nearest
 from ttport.common.precision import ACCURATE, Precision
 from ttport.common.tensors import Device, Tensor, api, as_array, cast, download, on_host, row_major, upload
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import BadInputError
 
+Pair = tuple[int, int]
 _WEIGHT_BYTES_PER_CORE = 200_000  # for one row of the kernel; ttnn may hold all its rows
 _GRID_SIDE = 8  # every chip has at least 8 x 8 cores
 
@@ -35,8 +36,13 @@ class FeatureMap(NamedTuple):
         return self._replace(tensor=tensor)
 
 
-def pair(value: int | tuple[int, int]) -> tuple[int, int]:
+def pair(value: int | Pair) -> Pair:
     return (value, value) if isinstance(value, int) else (value[0], value[1])
+
+
+def output_size(x: FeatureMap, kernel_size: Pair, stride: Pair, padding: Pair, dilation: Pair = (1, 1)) -> list[int]:
+    axes = zip((x.height, x.width), kernel_size, stride, padding, dilation, strict=True)
+    return [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in axes]
 
 
 class Conv2d:
@@ -48,9 +54,9 @@ class Conv2d:
         weight: Any,
         bias: Any = None,
         *,
-        stride: int | tuple[int, int] = 1,
-        padding: int | tuple[int, int] = 0,
-        dilation: int | tuple[int, int] = 1,
+        stride: int | Pair = 1,
+        padding: int | Pair = 0,
+        dilation: int | Pair = 1,
         groups: int = 1,
         relu: bool = False,
         precision: Precision = ACCURATE,
@@ -58,7 +64,7 @@ class Conv2d:
         weight = as_array(weight)
         self.out_channels, self.in_channels, self.groups = weight.shape[0], weight.shape[1] * groups, groups
         self.window = {
-            "kernel_size": weight.shape[2:],
+            "kernel_size": (weight.shape[2], weight.shape[3]),
             "stride": pair(stride),
             "padding": pair(padding),
             "dilation": pair(dilation),
@@ -70,13 +76,13 @@ class Conv2d:
         # Always with a bias: without one, the last block reloads the sum cut to 11 bits.
         bias = np.zeros(self.out_channels, np.float32) if bias is None else as_array(bias)
         dtype = "bfloat16" if precision.weights == "bfloat16" else "float32"
-        rounded = precision.rounded(weight), precision.rounded(bias, 11).reshape(1, 1, 1, -1)
+        rounded = precision.prepared(weight, cuts=2), precision.prepared(bias, bits=11).reshape(1, 1, 1, -1)
         self._on_host = tuple(on_host(x, device, dtype, "row_major") for x in rounded)
         self._prepared: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
         if x.tensor.shape[-1] != self.in_channels:
-            raise TTPortError(f"this convolution takes {self.in_channels} channels, not {x.tensor.shape[-1]}")
+            raise BadInputError(f"this convolution takes {self.in_channels} channels, not {x.tensor.shape[-1]}")
         if self.pointwise:
             return x.holding(self.pointwise(x.tensor))
         ttnn, tensor = api(x.tensor), x.tensor
@@ -98,7 +104,7 @@ class Conv2d:
             input_width=x.width,
             groups=self.groups,
             dtype=getattr(ttnn, dtype),
-            conv_config=self._config(ttnn),
+            conv_config=self._config(ttnn, x),
             compute_config=self.precision.compute_config(ttnn, packer_l1_acc=True),
             return_output_dim=True,
             return_weights_and_bias=True,
@@ -107,7 +113,7 @@ class Conv2d:
         self._prepared = {shape: prepared}  # ttnn prepares weights for one input shape
         return FeatureMap(cast(result, self.precision.activations), x.batch, *size)
 
-    def _config(self, ttnn: Any) -> Any:
+    def _config(self, ttnn: Any, x: FeatureMap) -> Any:
         """Narrow layers give each core some pixels. Wide ones also split their channels, the same way on any grid."""
         config = ttnn.Conv2dConfig(
             weights_dtype=getattr(ttnn, self.precision.weights),
@@ -118,7 +124,10 @@ class Conv2d:
         row = self.window["kernel_size"][1] * self.in_channels * ceil_to_nearest(self.out_channels)
         shared_tiles = math.gcd(self.in_channels, self.out_channels, TILE * _GRID_SIDE) // TILE
         if row * (4 if self.precision.weights == "float32" else 2) > _WEIGHT_BYTES_PER_CORE and shared_tiles > 1:
-            corner = ttnn.CoreCoord(shared_tiles - 1, _GRID_SIDE - 1)
+            height, width = output_size(x, **self.window)
+            tiles = math.ceil(x.batch * height * width / TILE)
+            rows = math.ceil(tiles / math.ceil(tiles / _GRID_SIDE))  # no more than get pixels: conv-idle-cores
+            corner = ttnn.CoreCoord(shared_tiles - 1, rows - 1)
             config.shard_layout = ttnn.TensorMemoryLayout.BLOCK_SHARDED
             config.core_grid = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), corner)})
             config.override_sharding_config = True

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ttport.common.boxes import box_iou
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import BadInputError
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,15 @@ class Detections:
     ) -> "Detections":
         """From xyxy in 0..1 of a photo's ``size``, (width, height): those that reach ``threshold``, clipped to it."""
         if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
-            raise TTPortError("the model gave NaN or infinite scores or boxes")
+            raise BadInputError("the model gave NaN or infinite scores or boxes")
         order = np.argsort(-scores, kind="stable")
         pixels = boxes[order].clip(0, 1) * np.array([*size, *size], np.float32)
         return cls(pixels, scores[order], labels[order]).reaching(threshold)
 
     def reaching(self, threshold: float) -> "Detections":
-        kept = self.scores.astype(np.float64) >= threshold
+        return self[self.scores.astype(np.float64) >= threshold]
+
+    def __getitem__(self, kept: np.ndarray | slice) -> "Detections":
         return Detections(self.boxes[kept], self.scores[kept], self.labels[kept])
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import BadInputError
 
 MAX_PIXELS = 150_000_000
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -31,7 +31,7 @@ def find_photos(paths: Iterable[Path]) -> list[Path]:
             continue
         inside = sorted(p for p in path.iterdir() if p.suffix.lower() in _SUFFIXES and not p.name.startswith("."))
         if not inside:
-            raise TTPortError(f"{path} holds no photos")
+            raise BadInputError(f"{path} holds no photos")
         found += inside
     return list(dict.fromkeys(found))
 
@@ -46,11 +46,11 @@ def load_image(path: Path | str) -> Image.Image:
                     raise Image.DecompressionBombError
                 return _in_rgb(ImageOps.exif_transpose(stored))
     except Image.DecompressionBombError:
-        raise TTPortError(f"{path} has more than {MAX_PIXELS:,} pixels") from None
+        raise BadInputError(f"{path} has more than {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
-        raise TTPortError(f"{path} is not an image, or not in a format that Pillow reads") from None
+        raise BadInputError(f"{path} is not an image, or not in a format that Pillow reads") from None
     except (OSError, SyntaxError, ValueError) as error:
-        raise TTPortError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        raise BadInputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _in_rgb(image: Image.Image) -> Image.Image:
@@ -76,6 +76,22 @@ def fit_size(size: tuple[int, int], shortest: int, longest: int) -> tuple[int, i
     return fitted if size[0] < size[1] else (fitted[1], fitted[0])
 
 
+def stretch(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """8-bit ``[H, W, C]`` resized as OpenCV's default does: bilinear in fixed point, with no antialiasing."""
+
+    def taps(size: int, wanted: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        source = ((np.arange(wanted) + 0.5) * (size / wanted) - 0.5).astype(np.float32)
+        first = np.floor(source).astype(np.intp)
+        return first.clip(0, size - 1), (first + 1).clip(0, size - 1), np.rint((source - first) * 2048).astype(np.int32)
+
+    (above, below, down), (left, right, across) = taps(pixels.shape[0], height), taps(pixels.shape[1], width)
+    across, total = across[:, None], np.int32(2)
+    for rows, weight in ((pixels[above], 2048 - down), (pixels[below], down)):
+        mixed = rows.take(left, 1) * (2048 - across) + rows.take(right, 1) * across
+        total = total + ((mixed >> 4) * weight[:, None, None] >> 16)
+    return (total >> 2).astype(np.uint8)
+
+
 def normalize(pixels: np.ndarray | Image.Image, mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
     """8-bit ``[..., 3]`` to float32 ``(pixels / 255 - mean) / std``."""
     result = np.multiply(np.asarray(pixels), 1 / (255 * np.array(std)), dtype=np.float32)
@@ -83,12 +99,14 @@ def normalize(pixels: np.ndarray | Image.Image, mean: Sequence[float], std: Sequ
     return result
 
 
-def draw_boxes(image: Image.Image, boxes: np.ndarray, captions: Sequence[str], classes: Sequence[int]) -> Image.Image:
+def draw_boxes(
+    image: Image.Image, boxes: Sequence[Sequence[float]], captions: Sequence[str], classes: Sequence[int]
+) -> Image.Image:
     """A copy with xyxy ``boxes`` on it, coloured by class. The first box is drawn on top."""
     drawn = image.copy()
     pen, line = ImageDraw.Draw(drawn), max(2, max(image.size) // 300)
     font = ImageFont.load_default(7 * line)
-    for box, caption, label in reversed(list(zip(boxes.tolist(), captions, classes, strict=True))):
+    for box, caption, label in reversed(list(zip(boxes, captions, classes, strict=True))):
         colour = _COLOURS[label % len(_COLOURS)]
         pen.rectangle(box, outline=colour, width=line)
         width, height = pen.textlength(caption, font) + 2 * line, 9 * line

@@ -9,9 +9,9 @@ from ttport.common.precision import ACCURATE, Precision
 from ttport.common.tensors import Device, Tensor, api, as_array, tiled, upload
 
 
-def upload_row(values: Any, device: Device, precision: Precision) -> Tensor:
+def upload_row(values: Any, device: Device, precision: Precision, cuts: int = 0) -> Tensor:
     """A bias, or a norm's weight."""
-    return upload(precision.rounded(as_array(values), 11).reshape(1, -1), device, precision.bias)
+    return upload(precision.prepared(as_array(values), cuts, bits=11).reshape(1, -1), device, precision.bias)
 
 
 class Linear:
@@ -20,7 +20,8 @@ class Linear:
     def __init__(
         self, device: Device, weight: Any, bias: Any = None, *, relu: bool = False, precision: Precision = ACCURATE
     ) -> None:
-        self.weight = upload(precision.rounded(as_array(weight)).T, device, precision.weights)
+        cuts = 1 + (bias is not None)  # the input, and the sum before the bias is added
+        self.weight = upload(precision.prepared(as_array(weight), cuts).T, device, precision.weights)
         self.bias = None if bias is None else upload_row(bias, device, precision)
         self.relu, self.precision = relu, precision
 

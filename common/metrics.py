@@ -10,27 +10,25 @@ from typing import Any
 import numpy as np
 
 from ttport.common.tensors import as_array
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import BadInputError
 
 
 @dataclass(frozen=True)
 class Comparison:
     pcc: float
     rrmse: float  # RMS of the error over RMS of the expected values
+    typical: float  # the median error over that RMS: blind to a few outliers, but not to a wrong scale or offset
     max_error: float
     bias: float  # mean growth in magnitude, over the mean expected magnitude; truncation makes it negative
     equal_bits: float  # share of values that are the same float32; any NaN equals any other
-    bad_values: int  # NaN or infinite where the expected value is not the same; left out of the four figures above
-
-    def within(self, max_rrmse: float) -> bool:
-        return self.bad_values == 0 and self.rrmse <= max_rrmse
+    bad_values: int  # NaN or infinite where the expected value is not the same; left out of the errors above
 
 
 def compare(actual: Any, expected: Any) -> Comparison:
     """Compare two arrays of one shape, NumPy or torch."""
     actual, expected = as_array(actual), as_array(expected)
     if actual.shape != expected.shape:
-        raise TTPortError(f"cannot compare shape {actual.shape} with {expected.shape}")
+        raise BadInputError(f"cannot compare shape {actual.shape} with {expected.shape}")
     same = same_bits(actual, expected)
     finite = np.isfinite(actual) & np.isfinite(expected)
     got, wanted = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
@@ -38,6 +36,9 @@ def compare(actual: Any, expected: Any) -> Comparison:
     return Comparison(
         pcc=_correlation(got, wanted),
         rrmse=_ratio(math.sqrt(error @ error), math.sqrt(wanted @ wanted)),
+        typical=_ratio(float(np.median(np.abs(error))), math.sqrt(wanted @ wanted / len(wanted)))
+        if len(wanted)
+        else 0.0,
         max_error=float(np.abs(error).max(initial=0)),
         bias=_ratio(float(error @ np.sign(wanted)), float(np.abs(wanted).sum())),
         equal_bits=float(same.mean()) if same.size else 1.0,

@@ -1,11 +1,15 @@
-"""C7: layer norm and softmax."""
+"""C7: layer norm, group norm and softmax."""
 
 from typing import Any
 
-from ttport.common.linear import upload_row
-from ttport.common.padding import TILE
-from ttport.common.precision import ACCURATE, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array, tiled, upload
+import numpy as np
+
+from ttport.common.linear import Linear, upload_row
+from ttport.common.precision import ACCURATE, FLOAT32, Precision
+from ttport.common.tensors import Device, Tensor, api, as_array, cast, tiled, upload, zero_padding
+from ttport.rules.errors import BadInputError
+
+_CUTS = 4  # net: those in the variance grow the output, and the rest shrink it
 
 
 def _config(ttnn: Any) -> Any:
@@ -19,7 +23,7 @@ class LayerNorm:
     def __init__(
         self, device: Device, weight: Any, bias: Any, *, epsilon: float = 1e-5, precision: Precision = ACCURATE
     ) -> None:
-        self.weight, self.bias = upload_row(weight, device, precision), upload_row(bias, device, precision)
+        self.weight, self.bias = upload_row(weight, device, precision, _CUTS), upload_row(bias, device, precision)
         self.epsilon = epsilon  # ttnn's own default is 1e-12
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -29,9 +33,30 @@ class LayerNorm:
         )
 
 
+class GroupNorm:
+    """As torch's, on ``[batch, 1, pixels, channels]``, in float32. ttnn's own op counts padding rows as pixels."""
+
+    def __init__(self, device: Device, weight: Any, bias: Any, *, groups: int, epsilon: float = 1e-5) -> None:
+        self.weight, self.bias = (upload(as_array(x).reshape(1, -1), device, "float32") for x in (weight, bias))
+        self.group_size, remainder = divmod(self.weight.shape[-1], groups)
+        if remainder:
+            raise BadInputError(f"{self.weight.shape[-1]} channels do not split into {groups} groups")
+        self.group_sum = Linear(device, np.kron(np.eye(groups), np.ones((self.group_size,) * 2)), precision=FLOAT32)
+        self.epsilon = epsilon
+
+    def _mean(self, x: Tensor) -> Tensor:
+        return self.group_sum(api(x).mean(x, -2, keepdim=True)) * (1 / self.group_size)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        centred = cast(tiled(x), "float32")
+        for _ in range(2):  # the matrix unit gives the first mean to 11 bits only
+            centred = centred - self._mean(centred)
+        scale = api(x).rsqrt(self._mean(centred * centred) + self.epsilon) * self.weight
+        return cast(centred * scale + self.bias, x.dtype.name.lower())
+
+
 def softmax(x: Tensor) -> Tensor:
     """Over the last dimension, without the approximate exponential that ttnn uses by default."""
-    ttnn, x = api(x), tiled(x)
-    if x.shape[-1] % TILE:  # avoids softmax-infinite-padding
-        x = ttnn.fill_implicit_tile_padding(x, 0.0)
+    ttnn = api(x)
+    x = zero_padding(tiled(x))  # avoids softmax-infinite-padding
     return ttnn.softmax(x, -1, compute_kernel_config=_config(ttnn), numeric_stable=True)

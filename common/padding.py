@@ -1,29 +1,28 @@
 """C3: padding sequences to whole tiles or to a fixed length, and the masks that go with it.
 
-Functions take NumPy or torch, and return the same kind.
+Except for ``pad``, functions take NumPy or torch, and return the same kind.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ttport.common.tensors import as_array, same_kind
-from ttport.rules.errors import TTPortError
-
-TILE = 32
+from ttport.common.tensors import TILE, Tensor, api, as_array, same_kind, tiled
+from ttport.rules.errors import BadInputError
 
 
 def ceil_to_nearest(n: int, m: int = TILE) -> int:
     if m <= 0:
-        raise TTPortError(f"cannot round up to a multiple of {m}")
+        raise BadInputError(f"cannot round up to a multiple of {m}")
     return int(-(-n // m) * m)
 
 
 def pad_or_trim_to_max_length(inputs: Any, max_length: int, pad_value: Any, ceil_to: int = 1, seq_dim: int = 1) -> Any:
     """Cut or extend the end of ``seq_dim`` to ``max_length``, which is first rounded up to a multiple of ``ceil_to``."""
     if max_length < 0:
-        raise TTPortError(f"max_length is negative: {max_length}")
+        raise BadInputError(f"max_length is negative: {max_length}")
     array, length = as_array(inputs), ceil_to_nearest(max_length, ceil_to)
     shape = list(array.shape)
     shape[seq_dim] = length
@@ -49,6 +48,11 @@ def build_loss_mask(input_ids: Any, answer_start_idx: int, answer_only_loss: boo
 def estimate_encoded_max_length(audio_signal: Any, sample_rate: int, frame_length: float) -> int:
     """How many frames of ``frame_length`` seconds cover ``[..., samples]``."""
     return math.ceil(np.shape(audio_signal)[-1] / sample_rate / frame_length)
+
+
+def pad(x: Tensor, amounts: Sequence[int], value: float = 0.0) -> Tensor:
+    """Extend the end of each dimension of a device tensor. The result is tiled, which avoids pad-float32-value."""
+    return api(x).pad(tiled(x), [(0, amount) for amount in amounts], float(value))
 
 
 def key_mask(valid: Any) -> np.ndarray:

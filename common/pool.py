@@ -1,17 +1,15 @@
 """C9: pooling."""
 
-from ttport.common.conv import FeatureMap, pair
+from ttport.common.conv import FeatureMap, Pair, output_size, pair
 from ttport.common.tensors import api
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import BadInputError
 
 
-def max_pool2d(
-    x: FeatureMap, kernel: int | tuple[int, int], stride: int | tuple[int, int], padding: int | tuple[int, int] = 0
-) -> FeatureMap:
+def max_pool2d(x: FeatureMap, kernel: int | Pair, stride: int | Pair, padding: int | Pair = 0) -> FeatureMap:
     """As torch's. The result is tiled, and in DRAM."""
     ttnn = api(x.tensor)
     if x.tensor.dtype == ttnn.float32:
-        raise TTPortError("the device pools bfloat16 only: give the layer before this one bfloat16 activations")
+        raise BadInputError("the device pools bfloat16 only: give the layer before this one bfloat16 activations")
     window = pair(kernel), pair(stride), pair(padding)
     pooled = ttnn.max_pool2d(
         x.tensor,
@@ -22,7 +20,7 @@ def max_pool2d(
         output_layout=ttnn.TILE_LAYOUT,
         config_tensor_in_dram=True,
     )
-    height, width = ((size + 2 * p - k) // s + 1 for size, k, s, p in zip(x[2:], *window, strict=True))
+    height, width = output_size(x, *window)
     pooled = ttnn.to_memory_config(pooled, ttnn.DRAM_MEMORY_CONFIG)
     flat = ttnn.reshape(pooled, (1, 1, x.batch * height * width, pooled.shape[-1]))  # a large result comes as NHWC
     return FeatureMap(flat, x.batch, height, width)

@@ -1,15 +1,17 @@
-"""C1: moving arrays to and from a device, and between layouts."""
+"""C1: moving arrays to and from a device, and between layouts and formats, without losing bits."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from ttport.targets import api
+from ttport.rules.errors import BadInputError
+from ttport.targets import api as api
 from ttport.targets.transfer import host_tensor, to_numpy
 
-__all__ = ["api", "as_array", "cast", "download", "on_host", "row_major", "same_kind", "tiled", "upload"]
-
+TILE = 32
 Tensor = Any  # real ttnn's or the emulator's
 Device = Any
 
@@ -21,6 +23,10 @@ def as_array(data: Any) -> np.ndarray:
         return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
     array = np.asarray(data)
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def is_device_tensor(data: Any) -> bool:
+    return hasattr(data, "padded_shape")
 
 
 def same_kind(array: np.ndarray, given: Any, keep_dtype: bool = False) -> Any:
@@ -41,7 +47,10 @@ def on_host(data: Any, device: Device, dtype: str = "bfloat16", layout: str = "t
 
 def upload(data: Any, device: Device, dtype: str = "bfloat16", layout: str = "tile") -> Tensor:
     """Round to ``dtype`` (nearest, ties to even), pad with zeros to whole tiles, and copy to the device's DRAM."""
-    return api(device).to_device(on_host(data, device, dtype, layout), device)
+    array = as_array(data)
+    if dtype != "float32" and np.isnan(array).any():
+        raise BadInputError(f"the data holds NaN, which the device reads as a number in {dtype} (nan-becomes-infinity)")
+    return api(device).to_device(on_host(array, device, dtype, layout), device)
 
 
 def download(tensor: Tensor) -> np.ndarray:
@@ -59,6 +68,66 @@ def row_major(x: Tensor) -> Tensor:
     return x if x.layout == ttnn.ROW_MAJOR_LAYOUT else ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
 
 
+def zero_padding(x: Tensor) -> Tensor:
+    """Clear the tile padding, in place. Many ops leave values there."""
+    padded = x.layout == api(x).TILE_LAYOUT and tuple(x.shape) != tuple(x.padded_shape)
+    return api(x).fill_implicit_tile_padding(x, 0) if padded else x
+
+
 def cast(x: Tensor, dtype: str) -> Tensor:
+    """As torch's ``to``: floats are rounded to floats, and truncated to integers."""
     ttnn = api(x)
-    return x if x.dtype == getattr(ttnn, dtype) else ttnn.typecast(x, getattr(ttnn, dtype))
+    if x.dtype == getattr(ttnn, dtype):
+        return x
+    if dtype == "uint16" and "INT" not in x.dtype.name:  # avoids uint16-cast-rounds
+        x = ttnn.floor(x)
+    if dtype.endswith("_b"):  # avoids block-format-padding
+        x = zero_padding(tiled(x))
+    return ttnn.typecast(x, getattr(ttnn, dtype))
+
+
+def compare(x: Tensor, op: str, threshold: float) -> Tensor:
+    """1 where ``x`` is "lt", "le", "gt" or "ge" the threshold as it is given, and else 0.
+
+    ttnn would round the threshold to nearest. Here it is rounded in the direction that changes no answer.
+    """
+    kind = np.dtype("float32" if x.dtype.name == "FLOAT32" else ml_dtypes.bfloat16)
+    with np.errstate(over="ignore"):
+        stored, upwards = np.array(threshold).astype(kind), {"lt": True, "ge": True, "le": False, "gt": False}[op]
+    if float(stored) < threshold if upwards else float(stored) > threshold:
+        stored = np.nextafter(stored, np.array(np.inf if upwards else -np.inf, kind))
+    return getattr(api(x), op)(x, float(stored))
+
+
+def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """Tiled. For float32 the last dimension is moved by a transpose alone, which avoids float32-permute."""
+    ttnn, x, rank = api(x), tiled(x), len(x.shape)
+    wanted = [dim % rank for dim in dims]
+    if x.dtype != ttnn.float32 or wanted[-1] == rank - 1:
+        return ttnn.permute(x, wanted)
+    leading = [dim for dim in wanted[:-1] if dim != rank - 1]
+    x = ttnn.transpose(ttnn.permute(x, [*leading, wanted[-1], rank - 1]), -2, -1)
+    return ttnn.permute(x, [[*leading, rank - 1, wanted[-1]].index(dim) for dim in wanted])
+
+
+def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """Tiled. float32 rows that end inside a tile are joined as columns, which avoids float32-concat."""
+    ttnn, tensors, rank = api(tensors[0]), [tiled(x) for x in tensors], len(tensors[0].shape)
+    if tensors[0].dtype != ttnn.float32 or dim % rank != rank - 1 or not any(x.shape[-1] % TILE for x in tensors):
+        return ttnn.concat(tensors, dim)
+    if rank == 1:
+        return ttnn.reshape(concat([ttnn.reshape(x, (1, -1)) for x in tensors], -1), (-1,))
+    return ttnn.transpose(ttnn.concat([ttnn.transpose(x, -2, -1) for x in tensors], -2), -2, -1)
+
+
+def add_relu(a: Tensor, b: Tensor) -> Tensor:
+    """In one op."""
+    ttnn = api(a)
+    return ttnn.add(a, b, activations=[ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU)])
+
+
+def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """As torch's."""
+    starts, ends = [0] * len(x.shape), list(x.shape)
+    starts[dim], ends[dim] = start, start + length
+    return x if ends[dim] - start == x.shape[dim] else api(x).slice(x, starts, ends)

@@ -8,10 +8,11 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 of some checkpoints)
 import numpy as np
+import platformdirs
 import safetensors.numpy
 
 from ttport.common.tensors import as_array
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import BadInputError, MissingExtraError
 
 
 class Weights(dict[str, np.ndarray]):
@@ -22,7 +23,7 @@ class Weights(dict[str, np.ndarray]):
         self.source = source
 
     def __missing__(self, name: str) -> np.ndarray:
-        raise TTPortError(f"{self.source} has no tensor {name!r}: it is not a checkpoint of this model")
+        raise BadInputError(f"{self.source} has no tensor {name!r}: it is not a checkpoint of this model")
 
 
 def locate(source: str | Path, *files: str) -> Path:
@@ -38,7 +39,19 @@ def locate(source: str | Path, *files: str) -> Path:
         return Path(hub.snapshot_download(str(source), allow_patterns=list(files)))
     except Exception as error:  # the hub's client raises many unrelated kinds
         reason = str(error).strip().partition("\n")[0]
-        raise TTPortError(f"{source} is not a file or folder, and the hub did not serve it: {reason}") from error
+        raise BadInputError(f"{source} is not a file or folder, and the hub did not serve it: {reason}") from error
+
+
+def download(url: str, sha256: str) -> Path:
+    """A file from the cache, fetched and checked first if it is not there."""
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        return Path(pooch.retrieve(url, f"sha256:{sha256}", path=platformdirs.user_cache_path("ttport") / "weights"))
+    except (OSError, ValueError) as error:
+        cause = "its checksum is wrong" if "SHA256" in str(error) else type(error).__name__
+        raise BadInputError(f"cannot download {url} ({cause}); get it another way and pass --weights") from error
 
 
 def load(path: Path) -> Weights:
@@ -46,19 +59,19 @@ def load(path: Path) -> Weights:
     if path.is_dir():
         found = [path / name for name in ("model.safetensors", "pytorch_model.bin") if (path / name).exists()]
         if not found:
-            raise TTPortError(f"{path} holds no model.safetensors or pytorch_model.bin")
+            raise BadInputError(f"{path} holds no model.safetensors or pytorch_model.bin")
         path = found[0]
     try:
         return Weights(safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else _load_torch(path), path)
     except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, ValueError) as error:
-        raise TTPortError(f"{path} is truncated, or not a checkpoint of plain tensors") from error
+        raise BadInputError(f"{path} is truncated, or not a checkpoint of plain tensors") from error
 
 
 def _load_torch(path: Path) -> Mapping[str, Any]:
     try:
         import torch
     except ImportError:
-        raise TTPortError(f"reading {path} needs torch: pip install torch") from None
+        raise MissingExtraError(f"reading {path} needs torch: pip install torch") from None
     state = torch.load(path, map_location="cpu", weights_only=True)
     if not isinstance(state, Mapping) or not all(isinstance(value, torch.Tensor) for value in state.values()):
         raise ValueError("not a state dict")
@@ -69,7 +82,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise TTPortError(f"cannot read {path}: {error}") from error
+        raise BadInputError(f"cannot read {path}: {error}") from error
 
 
 def fold_batch_norm(

@@ -56,6 +56,7 @@ from ttport.emulator.ops.movement import nlp_create_qkv_heads as _create_heads
 from ttport.emulator.ops.norms import layer_norm, softmax
 from ttport.emulator.ops.pool import avg_pool2d, max_pool2d
 from ttport.emulator.ops.reductions import max, mean, sum
+from ttport.emulator.ops.selection import gather, sort, topk
 from ttport.emulator.ops.transfer import (
     clone,
     deallocate,

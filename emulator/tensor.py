@@ -1,6 +1,7 @@
 """The emulator's tensor."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 from ttport.emulator.chip.formats import TILE, DataType
 from ttport.emulator.configs import DRAM_MEMORY_CONFIG, Layout, MemoryConfig, StorageType
 from ttport.emulator.device import Device
-from ttport.emulator.registry import OPS
 from ttport.rules.errors import RefusedError
 from ttport.rules.platforms import Platform
 
@@ -56,8 +56,13 @@ def with_padding(values: np.ndarray, layout: Layout, fill: float = 0) -> np.ndar
     return data
 
 
+def _op(name: str) -> Any:
+    """Looked up at each call, as ttnn's operators do, so that they follow a patched op."""
+    return getattr(sys.modules["ttport.emulator"], name)
+
+
 def _as_method(name: str) -> Callable[..., Any]:
-    return lambda self, *arguments, **options: OPS[name](self, *arguments, **options)
+    return lambda self, *arguments, **options: _op(name)(self, *arguments, **options)
 
 
 class Tensor:
@@ -116,6 +121,10 @@ class Tensor:
         memory_config = memory_config or self._memory_config
         return Tensor(data, shape, dtype or self.dtype, layout or self.layout, self._device, memory_config)
 
+    def overwrite(self, values: np.ndarray, fill: float = 0) -> None:
+        """Give this tensor other values, without touching those that shared its data."""
+        self._data = with_padding(values.astype(self.dtype.storage), self.layout, fill)
+
     @property
     def padded_shape(self) -> Shape:
         return Shape(padded_shape(self.shape, self.layout))
@@ -172,8 +181,8 @@ class Tensor:
             raise IndexError(f"too many indices for {self.shape}")
         kept = [range(size)[part] for size, part in zip(self.shape, parts, strict=True)]
         spans = [(k.start, k.stop, k.step) if isinstance(k, range) else (k, k + 1, 1) for k in kept]
-        piece = OPS["slice"](self, *zip(*spans, strict=True))
-        return OPS["reshape"](piece, [len(k) for k in kept if isinstance(k, range)])
+        piece = _op("slice")(self, *zip(*spans, strict=True))
+        return _op("reshape")(piece, [len(k) for k in kept if isinstance(k, range)])
 
     __add__ = __radd__ = _as_method("add")
     __mul__ = __rmul__ = _as_method("multiply")

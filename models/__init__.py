@@ -8,7 +8,11 @@ from ttport.rules.errors import TTPortError
 if TYPE_CHECKING:
     from ttport.models.port import Port
 
-PORTS = {"detr": "ttport.models.detr.port:DetrPort"}
+PORTS = {
+    "detr": "ttport.models.detr.port:DetrPort",
+    "ultraface-slim": "ttport.models.ultraface.port:SlimPort",
+    "ultraface-rfb": "ttport.models.ultraface.port:RfbPort",
+}
 
 
 def load_port(name: str, weights: str | None = None, size: int | None = None) -> "Port":

@@ -22,8 +22,18 @@ Model = Callable[[FeatureMap], dict[str, Tensor]]
 class Result:
     """One photo's outputs, and its stages where they were asked for. Feature maps are NHWC."""
 
+    size: tuple[int, int]  # the photo's width and height
     outputs: Arrays
     stages: Arrays = field(default_factory=dict)
+    detections: Detections | None = None  # from an original that has its own post-processing, down to a score of 0
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Limits on ``Comparison.rrmse`` and ``Comparison.typical``."""
+
+    rrmse: float
+    typical: float
 
 
 class Port(abc.ABC):
@@ -32,9 +42,9 @@ class Port(abc.ABC):
     plan: ClassVar[Plan] = Plan()
     input_dtype: ClassVar[str] = "bfloat16"
     threshold: ClassVar[float] = 0.5
-    # The largest relative RMS error against the original, for each output that is compared and for any stage.
-    tolerances: ClassVar[Mapping[str, float]]
-    stage_tolerance: ClassVar[float] = 0.05
+    # Against the original, for the outputs or stages that are always compared, and for any other stage.
+    tolerances: ClassVar[Mapping[str, Tolerance]]
+    stage_tolerance: ClassVar[Tolerance] = Tolerance(0.05, 0.02)
 
     weights: Mapping[str, np.ndarray]
     labels: Mapping[int, str]

@@ -1,6 +1,6 @@
 """Running a port over photos on any target."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,13 @@ from ttport.common.tensors import Device, download
 from ttport.models import load_port
 from ttport.models.port import Arrays, Port, Result
 from ttport.rules.errors import TTPortError
-from ttport.targets import Target, close_device, open_device
+from ttport.targets import Target, close_device
 from ttport.targets.child import in_child
 
 Report = Callable[[str], None]
 
 
-def _silent(_: str) -> None:
+def silent(_: str) -> None:
     pass
 
 
@@ -28,14 +28,20 @@ class Session:
     """A port built on a device. Call it with a photo."""
 
     def __init__(
-        self, port: Port, device: Device, *, plan: Plan | None = None, stages: bool = False, report: Report = _silent
+        self,
+        port: Port,
+        device: Device,
+        *,
+        plan: Plan | None = None,
+        stages: bool | Collection[str] = False,
+        report: Report = silent,
     ) -> None:
         self.port, self.device = port, device
         self._stages: Arrays = {}
 
         def observe(name: str, value: Any) -> None:
             report(name)
-            if stages:
+            if stages is True or name in (stages or ()):
                 self._stages[name] = value.download() if isinstance(value, FeatureMap) else download(value)
 
         self.model = port.build(device, plan, observe)
@@ -43,7 +49,7 @@ class Session:
     def __call__(self, image: Image) -> Result:
         self._stages = {}
         outputs = self.model(FeatureMap.upload(self.port.preprocess(image), self.device, self.port.input_dtype))
-        return Result({name: download(tensor) for name, tensor in outputs.items()}, self._stages)
+        return Result(image.size, {name: download(tensor) for name, tensor in outputs.items()}, self._stages)
 
 
 @dataclass(frozen=True)
@@ -53,14 +59,14 @@ class Job:
     model: str
     weights: str | None = None
     size: int | None = None
-    stages: bool = False
+    stages: bool | Collection[str] = False  # all, none, or those named
 
     def load(self) -> Port:
         return load_port(self.model, self.weights, self.size)
 
 
 def run_photos(
-    job: Job, port: Port, target: Target, photos: Sequence[Path], report: Report = _silent
+    job: Job, port: Port, target: Target, photos: Sequence[Path], report: Report = silent
 ) -> Iterator[Result | TTPortError]:
     """A result for each photo, or the error that made it unreadable. Real targets run in a child process."""
     if target.name == "emulator":
@@ -71,7 +77,7 @@ def run_photos(
 def _run(
     job: Job, port: Port | None, target: Target, photos: Sequence[Path], report: Report
 ) -> Iterator[Result | TTPortError]:
-    device = open_device(target.name, arch=target.platform.arch, release=target.platform.release)
+    device = target.open()
     try:
         session = None
         for photo in photos:

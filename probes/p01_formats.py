@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ttport.common.tensors import download
 from ttport.probes import Outcome, Probe, Rig
 
 probe = Probe("P1", "Number formats and casts", "An upload or a cast gives the nearest value that the format holds.")
@@ -62,6 +63,19 @@ def cast_to_integer(t: Rig, source: str, dtype: str) -> Outcome:
 def cast_from_integer(t: Rig, source: str, dtype: str) -> Outcome:
     x = t.random.randint(-60000 if source == "int32" else 0, 60000, (40, 50))
     return t.ttnn.typecast(t.up(x, source), t.dtype(dtype)), x
+
+
+@probe.case(tolerance=0)
+def not_a_number(t: Rig) -> Outcome:
+    """Is NaN plus one still NaN?"""
+    return np.isnan(download(t.ttnn.add(t.up(np.full((40, 50), np.nan)), 1.0))).astype(np.float32), np.ones((40, 50))
+
+
+@probe.case(tolerance=0.02)
+def computed_into_bfloat8(t: Rig) -> Outcome:
+    """An op's block-format result is rounded twice, and so has a larger error than ``cast``'s."""
+    x = t.normal(40, 50)
+    return t.ttnn.add(t.up(x), t.up(0 * x), dtype=t.ttnn.bfloat8_b), x
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ DTYPES = ("bfloat16", "float32")
 @probe.sweep(UNARY)
 def every_bfloat16(t: Rig, op: str) -> Outcome:
     x = t.every_bfloat16()
-    return getattr(t.ttnn, op)(t.up(x)), UNARY[op](x)
+    return getattr(t.ttnn, op)(t.up(x)), t.judged(UNARY[op](x), x)
 
 
 @probe.sweep(UNARY)
@@ -70,7 +70,7 @@ def extremes(t: Rig, op: str, dtype: str) -> Outcome:
     special = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 2.0**-130, 2.0**-126, -(2.0**-126), 2.0**127, 1.5 * 2.0**127]
     values = np.concatenate([special, t.wide(53, dtype=dtype)])
     a, b = np.meshgrid(values, values)
-    return getattr(t.ttnn, op)(t.up(a[None], dtype), t.up(b[None], dtype)), BINARY[op](a, b)[None]
+    return getattr(t.ttnn, op)(t.up(a[None], dtype), t.up(b[None], dtype)), t.judged(BINARY[op](a, b), a, b)[None]
 
 
 @probe.sweep(["add", "multiply", "divide"], DTYPES)

@@ -80,16 +80,17 @@ def program_config(t: Rig, mode: str, with_bias: bool) -> Outcome:
 def extremes(t: Rig, mode: str, exponents: tuple[int, int]) -> Outcome:
     """Products near underflow, near overflow, and of very different sizes."""
     a, b = t.wide(70, 64, exponents=exponents), t.wide(64, 50, exponents=exponents)
-    return t.ttnn.matmul(t.up(a), t.up(b), compute_kernel_config=t.config(mode)), a @ b
+    return t.ttnn.matmul(t.up(a), t.up(b), compute_kernel_config=t.config(mode)), t.judged(a @ b, abs(a) @ abs(b) / 64)
 
 
 @probe.sweep(["HiFi3+fp32", "HiFi4+fp32"])
 def cancellation(t: Rig, mode: str) -> Outcome:
-    """Sums that cancel to a few units of the accumulator's last place."""
-    a, b = np.zeros((70, 64)), np.zeros((64, 50))
-    a[:, 0], a[:, 8], a[:, 16], a[:, 32] = 1, 2.0**-12, -1, 1
-    b[0], b[8], b[16], b[32] = 1, (np.arange(50) % 5 - 2) * 2.0**-11, 1, 1
-    return t.ttnn.matmul(t.up(a), t.up(b), compute_kernel_config=t.config(mode)), a @ b
+    """Two products leave -2**-23, from the fourth phase alone. Two more cancel each other, and the last adds 1."""
+    a, b = np.zeros((32, 64)), np.zeros((64, 32))
+    a[:, [0, 8, 32, 40, 48]] = (1 + 2**-7) * 2**-9, 2**-9, 1, -1, 1
+    b[[0, 8, 32, 40, 48]] = np.array([[-1 - 2**-7, 1 + 2**-6, 1, 1, 1]]).T
+    b[:, 16:] *= -1
+    return t.ttnn.matmul(t.up(a), t.up(b), compute_kernel_config=t.config(f"{mode}+l1")), a @ b
 
 
 if __name__ == "__main__":

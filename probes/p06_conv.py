@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ttport.common.tensors import download
 from ttport.probes import Outcome, Probe, Rig
 from ttport.probes.kit import references
 from ttport.probes.kit.references import flat
@@ -26,6 +27,7 @@ def convolve(
     shards: str | None = "HEIGHT",
     dtypes: tuple[str, str, str] = ("bfloat16", "bfloat16", "bfloat16"),
     slices: Any = None,
+    cores: Any = None,
 ) -> Outcome:
     ttnn, padding = t.ttnn, dilation * (kernel // 2)
     x = t.normal(*size, channels[0], dtype=dtypes[0])
@@ -51,6 +53,8 @@ def convolve(
         conv_config=ttnn.Conv2dConfig(
             weights_dtype=t.dtype(dtypes[1]),
             shard_layout=shards and getattr(ttnn.TensorMemoryLayout, f"{shards}_SHARDED"),
+            core_grid=cores,
+            override_sharding_config=cores is not None,
             activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU) if relu else None,
         ),
         compute_config=t.config(mode),
@@ -113,6 +117,16 @@ def formats(t: Rig, mode: str, dtypes: tuple[str, str, str]) -> Outcome:
 @probe.case(tolerance=0.05)
 def three_channel_bfloat8(t: Rig) -> Outcome:
     return convolve(t, "default", (3, 16), dtypes=("bfloat8_b", "bfloat8_b", "bfloat8_b"))
+
+
+@probe.case(1, 8, tolerance=0)
+def neighbours_in_memory(t: Rig, rows: int) -> Outcome:
+    """One tile of pixels on so many rows of cores. The result is the tensors that lay around its output."""
+    ttnn = t.ttnn
+    neighbours = [t.up(np.ones((32, 256))) for _ in range(40)][1::2]  # every other one is freed, and leaves a gap
+    cores = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(7, rows - 1))})
+    convolve(t, "HiFi2+l1", (256, 256), (1, 8, 8), kernel=1, stride=2, shards="BLOCK", cores=cores)
+    return np.array([all((download(x) == 1).all() for x in neighbours)], np.float32), np.ones(1)
 
 
 @probe.case()

@@ -2,7 +2,15 @@
 
 
 class TTPortError(Exception):
-    """Bad input, or a missing part."""
+    pass
+
+
+class BadInputError(TTPortError, ValueError):
+    pass
+
+
+class MissingExtraError(TTPortError, ImportError):
+    pass
 
 
 class RefusedError(TTPortError, RuntimeError):
@@ -11,3 +19,14 @@ class RefusedError(TTPortError, RuntimeError):
 
 class NotModelledError(TTPortError, NotImplementedError):
     """A call that ttnn may accept, but whose bits the emulator cannot predict."""
+
+
+class DeviceDefectError(TTPortError):
+    """A call that the device accepts, and answers with garbage."""
+
+    def __init__(self, rule: str, explanation: str) -> None:
+        super().__init__(rule, explanation)
+        self.rule = rule
+
+    def __str__(self) -> str:
+        return "{1} (rule {0})".format(*self.args)

@@ -32,13 +32,14 @@ class Kernels:
     hardware_reciprocal: bool  # softmax and attention divide with the chip's best reciprocal, not a portable one
     scaled_divide: bool  # float32 divide works on the significands, and applies the exponents last
     root_of_minus_zero: bool  # sqrt and rsqrt take -0 for zero, not for a negative number
+    float32_top_k: bool  # topk takes float32, and sort can be stable
     exact_moves: bool  # moving float32 rows through a compute core keeps all their bits
     float32_reductions: bool  # float32 sums and maxima run on the vector unit, and keep all their bits
 
 
 RELEASES = {  # oldest first
-    "0.76.0": Kernels(*[False] * 7),
-    "0.81.1": Kernels(*[True] * 7),
+    "0.76.0": Kernels(*[False] * 8),
+    "0.81.1": Kernels(*[True] * 8),
 }
 DEFAULT_ARCH = "blackhole"
 DEFAULT_RELEASE = list(RELEASES)[-1]
@@ -83,3 +84,6 @@ def _announce_unrecorded(release: str) -> None:
         f"ttnn {release} has no recordings: the emulator follows {DEFAULT_RELEASE}, and every guard stays on",
         stacklevel=2,
     )
+
+
+PLATFORMS = [Platform(arch, release) for arch in CHIPS for release in RELEASES]  # those with recordings

@@ -23,6 +23,9 @@ class Target:
     def has_values(self) -> bool:
         return self.name != "mock"
 
+    def open(self, **options: Any) -> Any:
+        return open_device(self.name, arch=self.platform.arch, release=self.platform.release, **options)
+
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"
 

@@ -8,6 +8,8 @@ import importlib
 import importlib.metadata
 import importlib.util
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -55,6 +57,19 @@ def sfpi_folder() -> Path:
         f"ttnn's kernel compiler is missing: unpack the release of github.com/tenstorrent/sfpi that "
         f"{ttnn_folder() / 'tt_metal' / 'sfpi-version'} names to {bundled}"
     )
+
+
+def sfpi_version() -> str:
+    """As the compiler itself gives it, which may not be the release that ttnn names."""
+    compiler = sfpi_folder() / "compiler" / "bin" / "riscv-tt-elf-g++"
+    banner = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=True).stdout.splitlines()[0]
+    return found[1] if (found := re.search(r"sfpi:([\d.]+)", banner)) else banner
+
+
+def simulator_version(chip: Chip) -> str:
+    """The library carries no version number, so its checksum names it."""
+    library = simulator_library(chip)
+    return f"{library.name} sha256:{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}"
 
 
 def simulator_library(chip: Chip) -> Path:

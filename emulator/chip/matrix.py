@@ -261,7 +261,9 @@ def _task(
                             _find_anchors((anchors + 4 * i * _BLOCK, base + _EXTREMES, left + i * stride, right))
                     else:
                         for i in range(count):
-                            _sum_groups((base + _SUMS + 2 * i * _BLOCK, anchors + 4 * i * _BLOCK, left + i * stride, right))
+                            _sum_groups(
+                                (base + _SUMS + 2 * i * _BLOCK, anchors + 4 * i * _BLOCK, left + i * stride, right)
+                            )
                         shift = (phase & 1) * RIGHT_BITS + (phase >> 1) * LEFT_BITS
                         for i in range(count):
                             _add_groups((totals + i * _BLOCK, base + _SUMS + 2 * i * _BLOCK, shift))

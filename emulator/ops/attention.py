@@ -15,6 +15,7 @@ from ttport.emulator.chip.mode import Math, added, cut_to_bf16, multiplied
 from ttport.emulator.configs import MemoryConfig, SDPAProgramConfig, WormholeComputeKernelConfig, math_of
 from ttport.emulator.registry import OPS, op, require
 from ttport.emulator.tensor import Tensor
+from ttport.rules import catalogue
 
 
 def _weights(score: Lanes, largest: Lanes, slope: Lanes, math: Math) -> Lanes:
@@ -132,6 +133,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         fits = attn_mask.shape[0] in (1, batch) and attn_mask.shape[1] in (1, heads)
         require(fits and attn_mask.shape[2:] == (queries, keys), f"the mask {attn_mask.shape} does not fit")
+        catalogue.MASK_PADDING.enforce(q.platform, (attn_mask.data[..., :queries, keys:] > -1e4).any())
         mask = np.broadcast_to(OPS["multiply"](attn_mask, 1 / scale).data, (batch, heads, rows, columns)).reshape(
             -1, rows, columns
         )

@@ -33,6 +33,7 @@ from ttport.emulator.ops.unary import activation_name
 from ttport.emulator.ops.window import Window
 from ttport.emulator.registry import modelled, op, require
 from ttport.emulator.tensor import Tensor, whole_tiles
+from ttport.rules import catalogue
 
 
 class PreparedWeights(Tensor):
@@ -78,6 +79,10 @@ def _order(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig | N
     else:
         sliced = sharding.l1_bytes(problem, config) > L1_BUDGET
     if not sliced:
+        if config.override_sharding_config and config.core_grid and sharding.layout is not WIDTH:
+            rows = conv_order.extent(config.core_grid, sharding.layout)[0]
+            tiles = whole_tiles(problem.window.pixels) // TILE
+            catalogue.IDLE_CORES.enforce(problem.math.platform, conv_order.cores_for(tiles, rows) < rows)
         return sharding.order
     modelled(config.shard_layout, "the sharding that ttnn picks for a sliced conv2d; give a shard_layout")
     return conv_order.choose(dataclasses.replace(problem, aligned_to=GROUP), config).order
@@ -150,7 +155,7 @@ def _over_patches(
     image = window.padded_image(x, problem.in_channels, order.channels)
     if dtype is not FP32 and (x.dtype is FP32 or dtype.is_block):  # patches are kept in the output's format
         modelled(not dtype.is_block or order.part_channels % 16 == 0, "block-format patches that straddle pixels")
-        image = apply(_as_patch, image, out=image, dtype=dtype)
+        image = apply(_as_patch, image, out=image, dtype=dtype, cut=not (math.fp32 and math.platform.wormhole))
     blocks = order.blocks(window.taps())
     starts = np.zeros(whole_tiles(window.pixels), np.int64)
     starts[: window.pixels] = window.corners() * order.channels
@@ -167,8 +172,8 @@ def _over_patches(
     return x.like(data, (1, 1, window.pixels, problem.out_channels), dtype, Layout.TILE)
 
 
-def _as_patch(x: Lanes, dtype: DataType) -> Lanes:
-    return formats.pack(cut_to_bf16(x), dtype)
+def _as_patch(x: Lanes, dtype: DataType, cut: bool) -> Lanes:
+    return formats.pack(cut_to_bf16(x) if cut else formats.unpack(x), dtype)
 
 
 def _as_matmul(

@@ -7,7 +7,7 @@ import numpy as np
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.chip.mode import Math
-from ttport.emulator.configs import Conv2dConfig, TensorMemoryLayout
+from ttport.emulator.configs import Conv2dConfig, CoreCoord, CoreRange, CoreRangeSet, TensorMemoryLayout
 from ttport.emulator.ops.window import Window
 from ttport.emulator.tensor import whole_tiles
 
@@ -48,9 +48,16 @@ class Problem:
     math: Math
 
 
-def _cores_for(items: int, cores: int, multiple: int = 1) -> int:
+def cores_for(items: int, cores: int, multiple: int = 1) -> int:
     """The most cores that equal shares, each a multiple of ``multiple``, leave none idle."""
     return next(n for n in range(cores, 0, -1) if n == 1 or -(-items // (n * multiple)) * multiple * (n - 1) < items)
+
+
+def extent(grid: CoreRangeSet, layout: TensorMemoryLayout) -> tuple[int, int]:
+    """How many cores share the pixels, and how many the channels."""
+    sides = [(cores.end.y - cores.start.y + 1, cores.end.x - cores.start.x + 1) for cores in grid.ranges()]
+    count = sum(rows * columns for rows, columns in sides)
+    return {HEIGHT: (count, 1), BLOCK: sides[0], WIDTH: (1, count)}[layout]
 
 
 @dataclass(frozen=True)
@@ -63,20 +70,17 @@ class Sharding:
     @classmethod
     def of(cls, problem: Problem, config: Conv2dConfig, layout: TensorMemoryLayout) -> "Sharding":
         columns, rows = problem.math.platform.chip.grid
-        pixel_cores, channel_cores = {HEIGHT: (columns * rows, 1), BLOCK: (rows, columns), WIDTH: (1, columns * rows)}[
-            layout
-        ]
+        overridden = config.core_grid if config.override_sharding_config else None
+        whole = CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(columns - 1, rows - 1))])
+        pixel_cores, channel_cores = extent(overridden or whole, layout)
         aligned_to = TILE if layout is WIDTH else problem.aligned_to
         pieces = -(-problem.in_channels // aligned_to)
-        parts = _cores_for(pieces, channel_cores)
-        if config.override_sharding_config and config.core_grid and layout is not HEIGHT:
-            (cores,) = config.core_grid.ranges()
-            parts = (cores.end.x - cores.start.x + 1) * (1 if layout is BLOCK else cores.end.y - cores.start.y + 1)
+        parts = channel_cores if overridden else cores_for(pieces, channel_cores)
         whole_kernel = layout is WIDTH or (layout is BLOCK and config.full_inner_dim)
         return cls(
             layout,
-            _cores_for(-(-problem.window.pixels // TILE), pixel_cores, max(config.act_block_h_override // TILE, 1)),
-            _cores_for(-(-problem.out_channels // TILE), channel_cores),
+            cores_for(-(-problem.window.pixels // TILE), pixel_cores, max(config.act_block_h_override // TILE, 1)),
+            cores_for(-(-problem.out_channels // TILE), channel_cores),
             Order(parts, -(-pieces // parts) * aligned_to, whole_kernel),
         )
 

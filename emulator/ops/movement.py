@@ -13,6 +13,7 @@ from ttport.emulator.configs import Layout, MemoryConfig
 from ttport.emulator.ops.casts import typecast
 from ttport.emulator.registry import axis_of, modelled, op, require
 from ttport.emulator.tensor import Tensor, padded_shape, with_padding
+from ttport.rules import catalogue
 
 _LEFTOVER = 96  # stands for whatever the memory held, where the device leaves padding unwritten
 
@@ -199,6 +200,8 @@ def pad(
     widths = [(0, 0)] * (x.shape.rank - len(padding)) + [tuple(pair) for pair in padding]
     require(np.min(widths) >= 0, "padding cannot be negative")
     require(not (x.is_tiled and any(before for before, _ in widths)), "a tiled tensor cannot be padded at the front")
+    if x.device():
+        catalogue.PAD_VALUE.enforce(x.platform, x.dtype is FP32 and not x.is_tiled and value and np.any(widths))
     fill = as_stored(value, x.dtype)
     return _moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
 
@@ -219,8 +222,7 @@ def fill_implicit_tile_padding(
     input_tensor: Tensor, fill_value: float, *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
     """In place, as on the device."""
-    filled = _moved(input_tensor, input_tensor.values, memory_config, as_stored(fill_value, input_tensor.dtype))
-    vars(input_tensor).update(vars(filled))
+    input_tensor.overwrite(input_tensor.values, as_stored(fill_value, input_tensor.dtype))
     return input_tensor
 
 

@@ -10,6 +10,7 @@ from ttport.emulator.chip.mode import Math, added, multiplied
 from ttport.emulator.configs import MemoryConfig, WormholeComputeKernelConfig, math_of
 from ttport.emulator.registry import axis_of, modelled, op, require
 from ttport.emulator.tensor import Tensor
+from ttport.rules import catalogue
 
 # Past these widths a row no longer fits a core's memory, and ttnn changes to kernels that sum in another order.
 _WIDEST_SOFTMAX, _WIDEST_LAYER_NORM = 2112, 1024
@@ -58,6 +59,8 @@ def softmax(
     math = math_of(compute_kernel_config, Math(x.platform, 3 if fp32 and x.platform.wormhole else 4, fp32, approximate))
     require(math.fp32 or x.dtype is not FP32, "float32 input needs fp32_dest_acc_en")
     if width % TILE:
+        padding = x.data[..., : (1, *x.shape)[-2], width:]
+        catalogue.SOFTMAX_PADDING.enforce(x.platform, not (padding < np.inf).all())
         rows = rows.copy()
         rows[:, width:] = -np.inf
     largest = [rows.max(-1, keepdims=True)] if numeric_stable else []

@@ -10,7 +10,7 @@ from ttport.common.norm import softmax
 from ttport.common.pool import max_pool2d
 from ttport.common.position import sine_positions
 from ttport.common.scope import Scope
-from ttport.common.tensors import Tensor, api, upload
+from ttport.common.tensors import Tensor, add_relu, api, upload
 from ttport.models.detr.config import DetrConfig
 
 
@@ -24,10 +24,9 @@ class Bottleneck:
             self.downsample = (scope / "downsample.0").conv(scope / "downsample.1", stride=stride)
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        ttnn = api(x.tensor)
         shortcut = self.downsample(x) if self.downsample else x
         x = self.conv3(self.conv2(self.conv1(x)))
-        return x.holding(ttnn.add(x.tensor, shortcut.tensor, activations=[ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU)]))
+        return x.holding(add_relu(x.tensor, shortcut.tensor))
 
 
 class ResNet:

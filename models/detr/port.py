@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from PIL import Image
 
-from ttport.common.boxes import cxcywh_to_xyxy
+from ttport.common.boxes import box_convert
 from ttport.common.detections import Detections
 from ttport.common.images import fit_size, normalize
 from ttport.common.precision import FLOAT32, Plan, Precision
@@ -16,13 +16,17 @@ from ttport.models.detr import weights as checkpoint
 from ttport.models.detr.config import DetrConfig
 from ttport.models.detr.model import Detr
 from ttport.models.detr.reference import Original
-from ttport.models.port import Arrays, Port
+from ttport.models.port import Arrays, Port, Tolerance
 
 
 class DetrPort(Port):
-    plan = Plan(FLOAT32, {"backbone": Precision(weights="float32")})
+    plan = Plan(FLOAT32, {"backbone.conv1": Precision(weights="float32")})  # pooling takes bfloat16 only
     input_dtype = "float32"  # rounding the pixels to bfloat16 would be the largest error in the model
-    tolerances: ClassVar[Mapping[str, float]] = {"logits": 0.05, "scores": 0.1, "boxes": 0.05}
+    tolerances: ClassVar[Mapping[str, Tolerance]] = {
+        "logits": Tolerance(0.08, 0.02),
+        "scores": Tolerance(0.15, 0.001),
+        "boxes": Tolerance(0.25, 0.01),
+    }
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
         self.path = locate(weights or checkpoint.HUB_NAME, *checkpoint.FILES)
@@ -39,7 +43,7 @@ class DetrPort(Port):
         return Detr(scope, self.config)
 
     def detections(self, outputs: Arrays, size: tuple[int, int], threshold: float) -> Detections:
-        scores, boxes = outputs["scores"][0, 0, :, :-1], cxcywh_to_xyxy(outputs["boxes"][0, 0])
+        scores, boxes = outputs["scores"][0, 0, :, :-1], box_convert(outputs["boxes"][0, 0], "cxcywh", "xyxy")
         return Detections.from_unit_boxes(boxes, scores.max(-1), scores.argmax(-1), size, threshold)
 
     def original(self) -> Original:

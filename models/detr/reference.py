@@ -10,7 +10,7 @@ from ttport.common import weights
 from ttport.models.detr.config import DetrConfig
 from ttport.models.detr.weights import layer_name
 from ttport.models.port import Arrays, Result
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import MissingExtraError
 
 _STAGE = re.compile(r"backbone\.layer\d|input_projection|(en|de)coder\.layers\.\d+")
 
@@ -21,7 +21,7 @@ class Original:
             import timm  # noqa: F401  (transformers builds the backbone with it)
             import transformers
         except ImportError:
-            raise TTPortError('the original needs transformers and timm: pip install ".[reference]"') from None
+            raise MissingExtraError('the original needs transformers and timm: pip install ".[reference]"') from None
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.processor = transformers.DetrImageProcessorPil(
@@ -45,7 +45,7 @@ class Original:
         with torch.no_grad():
             found = self.model(**self.processor(images=image, return_tensors="pt"))
         outputs = {"logits": found.logits, "scores": found.logits.softmax(-1), "boxes": found.pred_boxes}
-        return Result({name: tensor[:, None].numpy() for name, tensor in outputs.items()}, self.stages)
+        return Result(image.size, {name: tensor[:, None].numpy() for name, tensor in outputs.items()}, self.stages)
 
 
 def _from_checkpoint(transformers: Any, path: Path) -> Any:

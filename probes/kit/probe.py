@@ -1,10 +1,12 @@
 """A probe is a claim and the cases that test it."""
 
+import ast
 import hashlib
 import inspect
 import itertools
 import runpy
 import sys
+import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -41,7 +43,8 @@ class Case:
     @property
     def fingerprint(self) -> str:
         """Changes with the experiment's code, so that a resumed run never mixes two versions."""
-        return hashlib.sha256(f"{self.name}\n{inspect.getsource(self.experiment)}".encode()).hexdigest()[:20]
+        body = ast.parse(textwrap.dedent(inspect.getsource(self.experiment))).body[0].body  # type: ignore[attr-defined]
+        return hashlib.sha256(f"{self.name} {[*map(ast.unparse, body)]}".encode()).hexdigest()[:20]
 
     def run(self, device: Device) -> Measurement:
         with np.errstate(all="ignore"):

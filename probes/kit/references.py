@@ -35,3 +35,27 @@ def conv2d(x: np.ndarray, weight: np.ndarray, stride: int, padding: int, dilatio
 def flat(x: np.ndarray) -> np.ndarray:
     """NHWC as ttnn's sliding-window ops take and give it: ``[1, 1, N*H*W, C]``."""
     return x.reshape(1, 1, -1, x.shape[-1])
+
+
+def bilinear(x: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Sample NHWC at pixel coordinates ``[N, ...]``, with zeros outside."""
+    image = np.arange(len(x)).reshape(-1, *[1] * (rows.ndim - 1))
+    total = np.zeros((*rows.shape, x.shape[-1]))
+    for row in (np.floor(rows), np.floor(rows) + 1):
+        for column in (np.floor(columns), np.floor(columns) + 1):
+            inside = (row >= 0) & (row < x.shape[1]) & (column >= 0) & (column < x.shape[2])
+            weight = np.where(inside, (1 - abs(rows - row)) * (1 - abs(columns - column)), 0)
+            at = (np.where(inside, index, 0).astype(int) for index in (row, column))
+            total += weight[..., None] * x[(image, *at)]
+    return total
+
+
+def grid_sample(x: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """With ``align_corners=False``."""
+    return bilinear(x, ((grid[..., 0] + 1) * x.shape[2] - 1) / 2, ((grid[..., 1] + 1) * x.shape[1] - 1) / 2)
+
+
+def box_iou(boxes: np.ndarray) -> np.ndarray:
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+    overlap, area = sides.clip(0).prod(-1), (boxes[:, 2:] - boxes[:, :2]).prod(-1)
+    return overlap / (area[:, None] + area - overlap)

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ttport.common.tensors import Device, Tensor, api, on_host, upload
+from ttport.common.tensors import Device, Tensor, api, on_host
 
 Outcome = tuple[Any, np.ndarray]  # what the device gave, as a tensor or an array, and the float64 reference
 
@@ -39,8 +39,17 @@ class Rig:
         single = np.asarray(values, np.float32)
         return (single if dtype == "float32" else single.astype(ml_dtypes.bfloat16)).astype(np.float64)
 
+    @staticmethod
+    def judged(reference: np.ndarray, *inputs: np.ndarray) -> np.ndarray:
+        """The reference with NaN, which is never judged, wherever it or an input is near the ends of the range.
+
+        The chip has no subnormals and little of infinity. Those values are still compared with the emulator's.
+        """
+        sizes = np.abs(np.broadcast_arrays(np.where(reference == 0, 1, reference), *inputs))
+        return np.where(((sizes > 2.0**-120) & (sizes < 2.0**120)).all(0), reference, np.nan)
+
     def up(self, values: np.ndarray, dtype: str = "bfloat16", layout: str = "tile") -> Tensor:
-        return upload(values, self.device, dtype, layout)
+        return self.ttnn.to_device(on_host(values, self.device, dtype, layout), self.device)
 
     def host(self, values: np.ndarray, dtype: str = "bfloat16") -> Tensor:
         return on_host(values, self.device, dtype, "row_major")

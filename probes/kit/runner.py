@@ -13,7 +13,7 @@ import numpy as np
 from ttport.common.files import atomic_write
 from ttport.probes.kit.probe import Case, Measurement, Probe, load
 from ttport.rules.errors import NotModelledError, TTPortError
-from ttport.targets import Target, close_device, open_device
+from ttport.targets import Target, close_device
 from ttport.targets.child import ChildDiedError, ChildHungError, in_child, summary
 
 DEFAULT_PATIENCE = 600.0
@@ -80,7 +80,7 @@ def _until_death(results: Iterator[Raw]) -> Iterator[Raw]:
 
 def _run_cases(target: Target, wanted: list[tuple[Path, str]]) -> Iterator[Raw | None]:
     probes = {path: load(path) for path in {path for path, _ in wanted}}
-    device = open_device(target.name, arch=target.platform.arch, release=target.platform.release)
+    device = target.open()
     yield None
     for path, name in wanted:
         yield run_case(probes[path].cases[name], device)

@@ -1,0 +1,4 @@
+from ttport.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""``ttport probe``."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ttport.cli import options
+from ttport.cli.terminal import printable, progress
+from ttport.rules.errors import TTPortError
+
+if TYPE_CHECKING:
+    from ttport.probes import Probe
+    from ttport.probes.kit.results import Results
+    from ttport.targets import Target
+
+
+def probe(
+    probes: Annotated[
+        list[str] | None, typer.Argument(help="Numbers such as P9, or files. Default: all twelve.")
+    ] = None,
+    target: options.Target = None,
+    arch: options.Arch = None,
+    release: options.Release = None,
+    out: Annotated[Path, typer.Option(help="Results go to a subfolder named after the target.")] = Path(
+        "probe-results"
+    ),
+    timeout: Annotated[float, typer.Option(min=1, help="Seconds after which a case counts as hung.")] = 600,
+    keep_outputs: Annotated[
+        bool, typer.Option("--keep-outputs", help="Keep each case's arrays, and reuse them.")
+    ] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Test the emulator and PROBES.md against the recordings.")
+    ] = False,
+    report: Annotated[
+        bool, typer.Option("--report", help="Write PROBES.md from the recordings, in a checkout.")
+    ] = False,
+    diff: Annotated[tuple[Path, Path] | None, typer.Option(metavar="A B", help="Compare two sets of results.")] = None,
+) -> None:
+    """Measure how ttnn's ops behave. An interrupted run resumes when it is started again."""
+    from ttport.probes.kit import report as pages
+    from ttport.probes.kit.probe import select
+    from ttport.probes.kit.results import load_set
+    from ttport.targets import resolve
+
+    if diff:
+        _show_differences(load_set(diff[0]), load_set(diff[1]), [str(path) for path in diff])
+    elif report:
+        if not pages.in_checkout():
+            raise TTPortError("--report writes into a checkout of ttport; install one with pip install -e")
+        pages.write()
+    elif check:
+        _check(select(probes or []))
+    else:
+        _run(select(probes or []), resolve(target, arch, release), out, timeout, keep_outputs)
+
+
+def _print_table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> None:
+    from tabulate import tabulate
+
+    print(tabulate([[*map(printable, row)] for row in rows], [*map(printable, headers)], disable_numparse=True))
+
+
+def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, keep_outputs: bool) -> None:
+    from ttport.probes.kit import campaign
+    from ttport.probes.kit.results import folder_name, recordings
+    from ttport.rules.platforms import Platform
+
+    folder = out / folder_name(target)
+    with progress(sum(len(probe.cases) for probe in probes)) as shown:
+        shown.report(f"probing {target}")
+        results = campaign.run(
+            probes, target, folder, patience=timeout, keep_outputs=keep_outputs, on_case=shown.advance
+        )
+    rows = [
+        (
+            number,
+            name,
+            score,
+            score.emulator or "" if score.equal_to_emulator is None else f"{score.equal_to_emulator:.2%}",
+            (score.message or "")[:70],
+        )
+        for number, found in results.items()
+        for name, score in found.cases.items()
+    ]
+    _print_table(rows, ("probe", "case", "verdict", "emulator's bits", ""))
+    print(f"\nResults from {target} are in {printable(folder)}")
+    if target.name == "card":
+        nearest = target.platform if target.platform.recorded else Platform(target.platform.arch)
+        simulated = recordings(nearest)
+        if simulated.keys() & results.keys():
+            print(f"\nAgainst the simulator's recordings ({nearest}):")
+            _show_differences(simulated, results, ["simulator", "card"])
+
+
+def _show_differences(first: dict[str, "Results"], second: dict[str, "Results"], titles: list[str]) -> None:
+    from ttport.probes.kit.results import differences
+
+    if not first.keys() & second.keys():
+        raise TTPortError("the two sets have no probe in common")
+    if rows := list(differences(first, second)):
+        _print_table(rows, ("probe", "case", *titles))
+    print(f"{len(rows)} cases differ, in {', '.join(number for number in first if number in second)}.")
+
+
+def _check(probes: list["Probe"]) -> None:
+    from ttport.probes.kit import audit, report
+    from ttport.rules.platforms import PLATFORMS
+
+    found = []
+    with progress(len(probes)) as shown:
+        for probe in probes:
+            found += [f"{probe.number} ({on}) {text}" for on in PLATFORMS for text in audit.problems(probe, on)]
+            shown.advance(probe.number)
+    if not found and report.in_checkout():
+        found = [f"{path} is stale: run ttport probe --report" for path in report.stale_pages()]
+    print("\n".join(found) or "The emulator and the rules agree with every recording.")
+    raise typer.Exit(1 if found else 0)

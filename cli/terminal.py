@@ -1,0 +1,40 @@
+"""Progress and messages, on standard error so that results can be piped."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+
+def printable(text: object) -> str:
+    """File names and labels may hold control characters, which must not reach the terminal as such."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def complain(error: object) -> None:
+    print("ttport:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
+
+
+class Progress(NamedTuple):
+    report: Callable[[str], None]  # what is under way
+    advance: Callable[[str], None]  # one more item is done
+
+
+@contextlib.contextmanager
+def progress(total: int) -> Iterator[Progress]:
+    """A bar on a terminal, and a line for each item in a log."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = bars.SpinnerColumn(), bars.BarColumn(20), bars.MofNCompleteColumn(), bars.TimeElapsedColumn()
+    label = bars.TextColumn("{task.description}", markup=False)
+    with bars.Progress(*columns, label, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("loading", total=total)
+
+        def advance(item: str) -> None:
+            bar.advance(task)
+            if not console.is_terminal:
+                print(f"[{bar.tasks[0].completed:g}/{total}] {printable(item)}", file=sys.stderr, flush=True)
+
+        yield Progress(lambda text: bar.update(task, description=printable(text)), advance)

@@ -1,0 +1,158 @@
+"""C15: decoding an SSD's heads into boxes and class scores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+
+from ttport.common.boxes import from_planes, halves, require_float32, to_planes
+from ttport.common.tensors import (
+    Device,
+    Tensor,
+    api,
+    as_array,
+    cast,
+    compare,
+    is_device_tensor,
+    narrow,
+    same_kind,
+    tiled,
+    upload,
+)
+from ttport.rules.errors import BadInputError
+
+
+def multibox_transform_loc(
+    cls_pred: Any,
+    loc_pred: Any,
+    anchor: Any,
+    variances: Sequence[float],
+    clip: bool = False,
+    threshold: float = 0.0,
+    keep_background: bool = True,
+) -> tuple[Any, Any]:
+    """Logits ``[B, C, N]``, offsets ``[B, 4N]`` as (x, y, w, h), and xyxy anchors ``[1, N, 4]``.
+
+    Returns float32 boxes ``[B, N, 4]`` as **(ymin, xmin, ymax, xmax)**, and the softmax over C with scores below
+    ``threshold`` zeroed. The inputs are NumPy, torch or device tensors, and the results are of the same kind.
+    """
+    on_device = is_device_tensor(cls_pred)
+    shapes = [list(x.shape if is_device_tensor(x) else np.shape(x)) for x in (cls_pred, loc_pred, anchor)]
+    batch, _, count = shapes[0] if len(shapes[0]) == 3 else (0, 0, -1)
+    if shapes[1:] != [[batch, 4 * count], [1, count, 4]] or len(variances) != 4:
+        raise BadInputError(
+            f"expected [B, C, N], [B, 4N], [1, N, 4] and 4 variances, not {shapes} and {len(variances)}"
+        )
+    if on_device:
+        return _on_device(cls_pred, loc_pred, anchor, variances, clip, threshold, keep_background)
+    logits, offsets, corners = (np.ascontiguousarray(as_array(x), np.float32) for x in (cls_pred, loc_pred, anchor))
+    boxes, scores = np.empty((batch, count, 4), np.float32), np.empty_like(logits)
+    _decode(offsets, corners.ravel(), np.array(variances, np.float32), bool(clip), boxes.reshape(batch, 4 * count))
+    _softmax(logits, np.float32(threshold), scores)
+    if not keep_background:
+        scores[:, :1] = 0
+    return same_kind(boxes, cls_pred), same_kind(scores, cls_pred)
+
+
+@numba.njit(inline="always")
+def _exp(x: np.float32) -> np.float32:
+    """Within two units in the last place. Unlike the C library's, the compiler can vectorise it."""
+    held = min(max(x, np.float32(-87)), np.float32(88))
+    whole = np.rint(held * np.float32(1.44269504))
+    rest = held - whole * np.float32(0.693359375) + whole * np.float32(2.12194440e-4)
+    series = np.float32(1 / 5040) * rest + np.float32(1 / 720)
+    for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
+        series = series * rest + np.float32(coefficient)
+    value = series * np.int32((np.int32(whole) + np.int32(127)) << 23).view(np.float32)
+    return np.float32(0) if x < -87 else value if x <= 88 else x * np.float32(np.inf)
+
+
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+
+
+@_compiled
+def _decode(offsets: np.ndarray, anchors: np.ndarray, variances: np.ndarray, clip: bool, boxes: np.ndarray) -> None:
+    half, (vx, vy, vw, vh) = np.float32(0.5), variances
+    lowest, highest = (np.float32(0), np.float32(1)) if clip else (np.float32(-np.inf), np.float32(np.inf))
+    for image in range(len(offsets)):
+        given, out = offsets[image], boxes[image]
+        for n in range(len(anchors) // 4):
+            left, top, right, bottom = anchors[4 * n], anchors[4 * n + 1], anchors[4 * n + 2], anchors[4 * n + 3]
+            x = (left + right) * half + given[4 * n] * vx * (right - left)
+            y = (top + bottom) * half + given[4 * n + 1] * vy * (bottom - top)
+            across = (right - left) * half * _exp(given[4 * n + 2] * vw)
+            down = (bottom - top) * half * _exp(given[4 * n + 3] * vh)
+            out[4 * n], out[4 * n + 1], out[4 * n + 2], out[4 * n + 3] = y - down, x - across, y + down, x + across
+        if clip:
+            for i in range(len(out)):
+                out[i] = lowest if out[i] < lowest else highest if out[i] > highest else out[i]
+
+
+@_compiled
+def _softmax(logits: np.ndarray, threshold: np.float32, scores: np.ndarray) -> None:
+    _, classes, count = logits.shape
+    for image in range(len(logits)):
+        for first in range(0, count, 1024):  # so that all classes of these anchors stay in the cache
+            stop = min(first + 1024, count)
+            top, total = np.full(stop - first, -np.inf, np.float32), np.zeros(stop - first, np.float32)
+            for c in range(classes):
+                given = logits[image, c, first:stop]
+                for n in range(len(top)):
+                    top[n] = max(top[n], given[n])
+            for c in range(classes):
+                given, out = logits[image, c, first:stop], scores[image, c, first:stop]
+                for n in range(len(top)):
+                    out[n] = _exp(given[n] - top[n])
+                    total[n] += out[n]
+            for c in range(classes):
+                out = scores[image, c, first:stop]
+                for n in range(len(top)):
+                    score = out[n] / total[n]
+                    out[n] = np.float32(0) if score < threshold else score
+
+
+class BoxDecoder:
+    """Offsets to xyxy boxes on a device, both as planes (see ``boxes``). Calls make no transfer."""
+
+    def __init__(self, device: Device, anchors: Any, variances: Sequence[float]) -> None:
+        low, high = halves(to_planes(anchors if is_device_tensor(anchors) else upload(anchors, device, "float32")))
+        self.centres, self.sizes, self.half_sizes = (low + high) * 0.5, high - low, (high - low) * 0.5
+        self.variances = upload(np.reshape(variances, (1, 4, 1, 1)), device, "float32")
+
+    def __call__(self, offsets: Tensor) -> Tensor:
+        ttnn = api(offsets)
+        shifts, growths = halves(require_float32(offsets) * self.variances)
+        centres, reach = shifts * self.sizes + self.centres, ttnn.exp(growths) * self.half_sizes
+        return ttnn.concat([centres - reach, centres + reach], 1)
+
+
+def class_scores(logits: Tensor) -> Tensor:
+    """The softmax down the rows of float32 ``[..., C, N]``, to float32's precision.
+
+    ``ttnn.softmax`` keeps 11 bits, which would tie every confident score, and leave NMS to pick by index.
+    """
+    ttnn = api(logits)
+    weights = ttnn.exp(logits - ttnn.max(logits, -2, keepdim=True))
+    return ttnn.divide(weights, ttnn.mean(weights, -2, keepdim=True) * float(logits.shape[-2]))
+
+
+def _on_device(
+    logits: Tensor,
+    offsets: Tensor,
+    anchor: Any,
+    variances: Sequence[float],
+    clip: bool,
+    threshold: float,
+    keep_background: bool,
+) -> tuple[Tensor, Tensor]:
+    ttnn, device, (batch, classes, count) = api(logits), logits.device(), logits.shape
+    offsets = ttnn.reshape(cast(tiled(offsets), "float32"), (batch, count, 4))
+    planes = BoxDecoder(device, anchor, variances)(to_planes(offsets))
+    planes = ttnn.concat([narrow(planes, 1, i, 1) for i in (1, 0, 3, 2)], 1)
+    scores = class_scores(cast(tiled(logits), "float32"))
+    if threshold > 0:
+        scores = scores * compare(scores, "ge", float(np.float32(threshold)))
+    if not keep_background:
+        scores = scores * upload(np.arange(classes).reshape(1, -1, 1) > 0, device, "float32")
+    return from_planes(ttnn.clamp(planes, 0.0, 1.0) if clip else planes), scores

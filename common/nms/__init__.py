@@ -1,0 +1,22 @@
+"""C16: greedy non-maximum suppression, on the host and on the device.
+
+Every form returns kept indices by falling score. A box is dropped when its IoU with a kept one is strictly above the
+threshold. Among equal scores the lower index wins.
+"""
+
+from ttport.common.nms.device import DeviceNms, device_nms
+from ttport.common.nms.host import batched_nms, mask_iou, nms, nms_from_ious, nms_from_masks
+from ttport.common.nms.selection import Kept, NmsOverflowWarning, Selection
+
+__all__ = [
+    "DeviceNms",
+    "Kept",
+    "NmsOverflowWarning",
+    "Selection",
+    "batched_nms",
+    "device_nms",
+    "mask_iou",
+    "nms",
+    "nms_from_ious",
+    "nms_from_masks",
+]

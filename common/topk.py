@@ -1,0 +1,92 @@
+"""C11: the largest scores and their indices, exactly. Among equal scores the lower index comes first.
+
+On the device only the *values* of ``ttnn.sort`` are used: its order of ties is arbitrary, ``ttnn.topk`` takes no
+float32 on some releases, and ``ttnn.max`` rounds.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ttport.common.gather import select
+from ttport.common.tensors import (
+    Device,
+    Tensor,
+    api,
+    as_array,
+    cast,
+    is_device_tensor,
+    narrow,
+    same_kind,
+    tiled,
+    upload,
+)
+from ttport.rules.errors import BadInputError
+
+_EXACT_INTEGERS = 2**24
+
+
+def top_values(x: Tensor, k: int = 1, largest: bool = True) -> Tensor:
+    """The ``k`` largest values of each row of a device tensor, in order."""
+    return narrow(api(x).sort(tiled(x), -1, descending=largest)[0], -1, 0, k)
+
+
+class Ranking(NamedTuple):
+    values: Tensor  # [batch, 1, 1, k + 1]: with the best that was left out, where there is one
+    picks: Tensor  # [batch, 1, N, k]: column i has a 1 in the row of the i-th best; see gather.select
+
+
+class TopK:
+    """Ranks float32 ``[batch, 1, 1, N]`` on a device, with no transfer, so it can be traced."""
+
+    def __init__(self, device: Device, count: int, k: int) -> None:
+        if not 0 < k <= count:
+            raise BadInputError(f"cannot take the best {k} of {count}")
+        self.count, self.k, steps = count, k, 1 << (count - 1).bit_length()
+        if (k + 1) * steps > _EXACT_INTEGERS:
+            raise BadInputError(f"the best {k} of {count} is over the limit of {_EXACT_INTEGERS // steps - 1}")
+        positions = np.arange(count).reshape(1, 1, 1, -1)
+        self.positions = upload(positions, device, "float32")
+        self.tie_breaks = upload(positions / steps, device, "float32")
+
+    def __call__(self, scores: Tensor) -> Ranking:
+        ttnn = api(scores)
+        values = top_values(scores, min(self.k + 1, self.count))
+        best = ttnn.transpose(narrow(values, -1, 0, self.k), -2, -1)
+        # How many of the best beat a score, plus a fraction for its index, is a key without ties.
+        keys = ttnn.sum(ttnn.gt(best, scores), -2, keepdim=True) + self.tie_breaks
+        return Ranking(values, ttnn.eq(ttnn.transpose(keys, -2, -1), top_values(keys, self.k, largest=False)))
+
+
+def topk(scores: Any, k: int) -> tuple[Any, Any]:
+    """Values and indices along the last dimension, best first. Device indices are uint32."""
+    if is_device_tensor(scores):
+        return _on_device(scores, k)
+    array = as_array(scores)
+    if not 0 <= k <= array.shape[-1]:
+        raise BadInputError(f"cannot take the best {k} of {array.shape[-1]}")
+    if np.isnan(array).any():
+        raise BadInputError("the scores hold NaN")
+    indices = (
+        _on_host(array.reshape(-1, array.shape[-1]), k).reshape(*array.shape[:-1], k)
+        if k
+        else array[..., :0].astype(np.int64)
+    )
+    return same_kind(np.take_along_axis(array, indices, -1), scores, keep_dtype=True), same_kind(indices, scores)
+
+
+def _on_host(rows: np.ndarray, k: int) -> np.ndarray:
+    indices = np.empty((len(rows), k), np.int64)
+    for row, lowest, out in zip(rows, np.partition(rows, -k)[:, -k], indices, strict=True):
+        candidates = np.flatnonzero(row >= lowest)[::-1]
+        out[:] = candidates[np.argsort(row[candidates], kind="stable")[: -k - 1 : -1]]
+    return indices
+
+
+def _on_device(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    ttnn, (*leading, count) = api(scores), scores.shape
+    top = TopK(scores.device(), count, k)
+    ranking = top(ttnn.reshape(cast(tiled(scores), "float32"), (-1, 1, 1, count)))
+    indices = select(ttnn.repeat(top.positions, (ranking.picks.shape[0], 1, 1, 1)), ranking.picks)
+    values = cast(narrow(ranking.values, -1, 0, k), scores.dtype.name.lower())
+    return ttnn.reshape(values, (*leading, k)), cast(ttnn.reshape(indices, (*leading, k)), "uint32")

@@ -1,0 +1,1 @@
+"""UltraFace, a one-megabyte SSD face detector by Linzaer, in its slim and RFB forms."""

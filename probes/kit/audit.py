@@ -1,0 +1,40 @@
+"""Do the recordings, the rules and the emulator still agree?"""
+
+from collections.abc import Iterator
+
+from ttport.probes.kit.probe import Case, Probe
+from ttport.probes.kit.results import Score, digest, emulate, recordings
+from ttport.rules.catalogue import RULES
+from ttport.rules.platforms import Platform
+
+FAULTS = ("silently wrong", "crashed", "hung")
+
+
+def disagreement(case: Case, recorded: Score, platform: Platform) -> str | None:
+    """How the emulator contradicts a recording. It may decline a case only if it did so when that was recorded."""
+    if recorded.verdict == "not measured":
+        return None
+    emulated = emulate(case, platform)
+    if not isinstance(emulated, str):
+        return None if digest(emulated) == recorded.digest else f"other bits than the device, which was {recorded}"
+    if emulated == "not modelled":
+        return None if recorded.equal_to_emulator is None else "no longer modelled"
+    agrees = recorded.verdict == "refused" if emulated == "refused" else recorded.verdict in FAULTS
+    return None if agrees else f"the emulator raises ({emulated}), but the device was {recorded}"
+
+
+def problems(probe: Probe, platform: Platform) -> Iterator[str]:
+    recorded = recordings(platform)[probe.number].cases
+    rules = [rule for rule in RULES if rule.probe == probe.number and rule.applies(platform)]
+    for name in recorded.keys() - probe.cases.keys():
+        yield f"{name}: recorded, but no longer a case"
+    for name, case in probe.cases.items():
+        if name not in recorded:
+            yield f"{name}: not recorded"
+        elif found := disagreement(case, recorded[name], platform):
+            yield f"{name}: {found}"
+        elif recorded[name].verdict in FAULTS and not any(rule.covers(name) for rule in rules):
+            yield f"{name}: {recorded[name].verdict}, and no rule says so"
+    for rule in rules:
+        if rule.case not in recorded or recorded[rule.case].verdict not in (rule.verdict, "not measured"):
+            yield f"{rule.case}: does not show the rule {rule.id}"

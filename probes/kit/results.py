@@ -1,0 +1,171 @@
+"""Scoring raw results, and the versioned JSON files that hold the scores: one file for each probe."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ttport.common.files import write_text
+from ttport.common.metrics import compare, same_bits, ulps
+from ttport.common.weights import read_json
+from ttport.probes.kit.probe import Case, Measurement
+from ttport.probes.kit.rig import Rig
+from ttport.probes.kit.runner import Raw
+from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
+from ttport.rules.platforms import Platform
+from ttport.targets import Target, real
+
+FORMAT_VERSION = 1
+RECORDINGS = Path(__file__).parents[1] / "recordings"
+VERDICTS = ("exact", "lossy", "silently wrong", "refused", "crashed", "hung", "not measured")
+_SIGNIFICANT_BITS = {"float32": 24, "bfloat16": 8, "bfloat8_b": 7, "bfloat4_b": 3}
+
+
+@dataclass(frozen=True)
+class Score:
+    """One case on one device. The figures are None where there are no values, or where they are not finite."""
+
+    verdict: str
+    message: str | None = None
+    pcc: float | None = None
+    rrmse: float | None = None
+    max_ulps: float | None = None
+    bias: float | None = None
+    bad_values: int | None = None
+    repeats: bool | None = None
+    equal_to_emulator: float | None = None
+    emulator: str | None = None  # what it did instead of giving values
+    digest: str | None = None  # of the shape, the format and every bit
+
+    def __str__(self) -> str:
+        if self.verdict in ("lossy", "silently wrong"):
+            error = "" if self.rrmse is None else f" {self.rrmse * 100:.2g}%"
+            return self.verdict + error + (f", {self.bad_values} not finite" if self.bad_values else "")
+        return self.verdict
+
+
+@dataclass(frozen=True)
+class Results:
+    probe: str
+    target: str
+    arch: str
+    ttnn: str
+    sfpi: str | None
+    simulator: str | None
+    cases: dict[str, Score]
+
+    @property
+    def platform(self) -> Platform:
+        return Platform(self.arch, self.ttnn)
+
+    @classmethod
+    def of(cls, probe: str, target: Target, cases: dict[str, Score]) -> "Results":
+        sfpi = None if target.name == "emulator" else real.sfpi_version()
+        simulator = real.simulator_version(target.platform.chip) if target.name == "sim" else None
+        return cls(probe, target.name, target.platform.arch, target.platform.release, sfpi, simulator, cases)
+
+    def save(self, folder: Path) -> None:
+        """A line for each case, so that a diff shows which ones changed."""
+        head = json.dumps({"format": FORMAT_VERSION, **vars(self), "cases": {}}).removesuffix("}}")
+        scores = {name: {k: v for k, v in asdict(s).items() if v is not None} for name, s in self.cases.items()}
+        lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(score)}" for name, score in scores.items())
+        write_text(folder / f"{self.probe}.json", f"{head}\n{lines}\n}}}}\n")
+
+
+def load(path: Path) -> Results:
+    stored = read_json(path)
+    try:
+        if (version := stored.pop("format")) != FORMAT_VERSION:
+            raise TTPortError(f"{path} has format {version}, and this ttport reads {FORMAT_VERSION}: upgrade it")
+        return Results(**{**stored, "cases": {name: Score(**score) for name, score in stored["cases"].items()}})
+    except (AttributeError, KeyError, TypeError):
+        raise TTPortError(f"{path} is not a file of probe results") from None
+
+
+def load_set(path: Path) -> dict[str, Results]:
+    """One results file, or a folder of them, by probe."""
+    found = [load(file) for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])]
+    if not found:
+        raise TTPortError(f"{path} holds no probe results")
+    return {results.probe: results for results in sorted(found, key=lambda r: (len(r.probe), r.probe))}
+
+
+def folder_name(target: Target) -> str:
+    return f"{target.name}-{target.platform.arch}-{target.platform.release}"
+
+
+def recordings(platform: Platform) -> dict[str, Results]:
+    return load_set(RECORDINGS / folder_name(Target("sim", platform)))
+
+
+def digest(measured: Measurement) -> str:
+    values = measured.values
+    canonical = (
+        np.where(np.isnan(values), np.nan, values).astype("<f4") if values.dtype.kind == "f" else values.astype("<i8")
+    )
+    return hashlib.sha256(f"{values.shape} {measured.dtype}".encode() + canonical.tobytes()).hexdigest()[:16]
+
+
+def emulate(case: Case, platform: Platform) -> Measurement | str:
+    """The emulator's values or, as a word or a rule's id, why it gives none."""
+    try:
+        return case.run(Target("emulator", platform).open())
+    except DeviceDefectError as error:
+        return error.rule
+    except NotModelledError:
+        return "not modelled"
+    except RefusedError:
+        return "refused"
+
+
+def score(case: Case, raw: Raw, target: Target) -> Score:
+    if raw.measurement is None:
+        return Score(raw.failure, raw.message)
+    if not target.has_values:
+        return Score("not measured", "accepted; the mock device computes no values")
+    measured, emulated = raw.measurement, emulate(case, target.platform)
+    values, reference = measured.values, measured.reference
+    if values.shape != reference.shape:
+        return Score("silently wrong", f"shape {values.shape}, not {reference.shape}", digest=digest(measured))
+
+    judged = ~np.isnan(reference)
+    values, reference = values[judged], reference[judged]
+    with np.errstate(over="ignore"):
+        nearest = Rig.rounded(reference, measured.dtype) if measured.dtype in ("float32", "bfloat16") else reference
+    errors = compare(values, np.where(np.isinf(nearest), nearest, reference))
+    acceptable = not errors.bad_values and errors.rrmse <= case.tolerance
+    equal = None
+    if isinstance(emulated, Measurement):
+        comparable = emulated.values.shape == measured.values.shape
+        equal = float(same_bits(emulated.values, measured.values).mean()) if comparable else 0.0
+    bits = _SIGNIFICANT_BITS.get(measured.dtype)
+    return Score(
+        "exact" if np.array_equal(values, nearest) else "lossy" if acceptable else "silently wrong",
+        pcc=round(errors.pcc, 7),
+        rrmse=_short(errors.rrmse),
+        max_ulps=_short(ulps(values, reference, bits).max(initial=0) if bits else errors.max_error),
+        bias=_short(errors.bias),
+        bad_values=errors.bad_values or None,
+        repeats=raw.repeats,
+        equal_to_emulator=equal,
+        emulator=emulated if isinstance(emulated, str) else None,
+        digest=digest(measured),
+    )
+
+
+def _short(figure: float) -> float | None:
+    return float(f"{figure:.3g}") if math.isfinite(figure) else None
+
+
+def differences(first: dict[str, Results], second: dict[str, Results]) -> Iterator[tuple[str, str, str, str]]:
+    """Probe, case and both outcomes, wherever the verdict or any bit differs, in the probes that both sets have."""
+    for probe in (number for number in first if number in second):
+        ours, theirs = first[probe].cases, second[probe].cases
+        for name in {**ours, **theirs}:
+            a, b = ours.get(name), theirs.get(name)
+            if not (a and b and (a.verdict, a.digest) == (b.verdict, b.digest)):
+                yield probe, name, str(a or "absent"), str(b or "absent") + " (other bits)" * (str(a) == str(b))

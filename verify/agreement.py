@@ -1,0 +1,67 @@
+"""How well two detectors' lists agree."""
+
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from ttport.common.detections import Detections, match
+
+MIN_IOU = 0.5
+# A detection whose twin scores just under the threshold is unmatched, but no sign of a fault.
+THRESHOLD_MARGIN = 0.15
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Counts and sums, so that those of several photos add up."""
+
+    found: int = 0
+    expected: int = 0
+    matched: int = 0
+    near_threshold: int = 0
+    iou_sum: float = 0.0
+    score_error_sum: float = 0.0
+
+    def __add__(self, other: "Agreement") -> "Agreement":
+        return Agreement(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def share(self) -> float:
+        """The share that matches, on the side where it is lower."""
+        most = max(self.found, self.expected)
+        return self.matched / most if most else 1.0
+
+    @property
+    def unexplained(self) -> int:
+        return self.found + self.expected - 2 * self.matched - self.near_threshold
+
+    @property
+    def mean_iou(self) -> float:
+        return self.iou_sum / self.matched if self.matched else 1.0
+
+    @property
+    def mean_score_error(self) -> float:
+        return self.score_error_sum / self.matched if self.matched else 0.0
+
+    def __str__(self) -> str:
+        if not self.found and not self.expected:
+            return "no detections on either side"
+        text = f"{self.matched} matched, of {self.found} found and {self.expected} expected ({self.share:.1%})"
+        if self.near_threshold:
+            text += f"; {self.near_threshold} more differ only by crossing the threshold"
+        return text + (
+            f"; mean IoU {self.mean_iou:.4f}, mean score error {self.mean_score_error:.4f}" * bool(self.matched)
+        )
+
+
+def agreement(found: Detections, expected: Detections, threshold: float) -> Agreement:
+    """Match by label and IoU. Give both lists down to ``THRESHOLD_MARGIN`` below ``threshold``."""
+    ours, theirs = found.reaching(threshold), expected.reaching(threshold)
+    rows, columns, ious = match(ours, theirs, MIN_IOU)
+    near = 0
+    for kept, paired, other in ((ours, rows, expected), (theirs, columns, found)):
+        unmatched = kept[np.setdiff1d(np.arange(len(kept)), paired)]
+        just_under = other.reaching(threshold - THRESHOLD_MARGIN)[len(other.reaching(threshold)) :]
+        near += len(match(unmatched, just_under, MIN_IOU)[0])
+    score_errors = np.abs(ours.scores[rows] - theirs.scores[columns])
+    return Agreement(len(ours), len(theirs), len(rows), near, float(ious.sum()), float(score_errors.sum()))

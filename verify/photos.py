@@ -1,0 +1,38 @@
+"""Verifying a port on a list of photos."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ttport.common.images import load_image
+from ttport.models.run import Job, Report, Session, run_photos, silent
+from ttport.rules.errors import TTPortError
+from ttport.targets import Target
+from ttport.verify.checks import Verdict, check_photo
+
+
+def verify_photos(
+    job: Job,
+    target: Target,
+    photos: Sequence[Path],
+    against_emulator: bool = False,
+    threshold: float | None = None,
+    report: Report = silent,
+) -> Iterator[Verdict | TTPortError]:
+    """A verdict for each photo, or the error that made it unreadable."""
+    if not target.has_values:
+        raise TTPortError(
+            "the mock device computes no values; `ttport detect --target mock` shows if ttnn accepts a port"
+        )
+    if against_emulator and target.name == "emulator":
+        raise TTPortError("comparing the emulator with itself shows nothing; add --target sim or --target card")
+    port = job.load()
+    job = dataclasses.replace(job, stages=job.stages or tuple(port.tolerances))
+    emulator = Target("emulator", target.platform).open()
+    expect = Session(port, emulator, stages=job.stages) if against_emulator else port.original()
+    for photo, result in zip(photos, run_photos(job, port, target, photos, report), strict=True):
+        if isinstance(result, TTPortError):
+            yield result
+        else:
+            report("running the emulator" if against_emulator else "running the original")
+            yield check_photo(port, result, expect(load_image(photo)), threshold, exact=against_emulator)
