@@ -1,6 +1,6 @@
 """C8: attention, as two matmuls and a softmax.
 
-ttnn's fused op always uses an approximate exponential, takes no float32, and lets a mask's tile padding count.
+ttnn's fused op uses an approximate exponential, takes no float32, and lets a mask's tile padding count.
 """
 
 from typing import Any

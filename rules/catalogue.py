@@ -60,6 +60,7 @@ IDLE_CORES = Rule(
     "`conv.Conv2d`",
     "P6",
     "neighbours_in_memory[8]",
+    release="0.76.0",
     in_emulator=RAISES,
 )
 PAD_VALUE = Rule(
@@ -100,6 +101,7 @@ RULES = [
         "`norm.GroupNorm`",
         "P7",
         "group_norm[40]",
+        release="0.76.0",
         in_emulator=LACKS_OP,
     ),
     Rule(
@@ -199,7 +201,7 @@ RULES = [
     ),
     Rule(
         "attention-approximates",
-        "`scaled_dot_product_attention`, which approximates the exponential under any settings",
+        "`scaled_dot_product_attention`, which approximates the exponential even at HiFi4",
         "`attention.attention`",
         "P8",
         "unmasked[default,300]",

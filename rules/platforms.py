@@ -1,6 +1,7 @@
 """The chips and ttnn releases that the kit knows, as data."""
 
 import functools
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -27,19 +28,28 @@ CHIPS = {
 class Kernels:
     """Where releases compute the same op in different ways."""
 
-    fuse_constants: bool  # the compiler makes one instruction, with one rounding, of x * constant + constant
-    accurate_softmax: bool  # softmax accumulates in float32 by default, and is exact for float32 input
-    hardware_reciprocal: bool  # softmax and attention divide with the chip's best reciprocal, not a portable one
-    scaled_divide: bool  # float32 divide works on the significands, and applies the exponents last
-    root_of_minus_zero: bool  # sqrt and rsqrt take -0 for zero, not for a negative number
-    float32_top_k: bool  # topk takes float32, and sort can be stable
-    exact_moves: bool  # moving float32 rows through a compute core keeps all their bits
-    float32_reductions: bool  # float32 sums and maxima run on the vector unit, and keep all their bits
+    fuse_constants: bool = False  # the compiler makes one instruction, with one rounding, of x * y + constant
+    accurate_softmax: bool = False  # softmax sums in float32 by default, and does not approximate float32 input
+    hardware_reciprocal: bool = False  # softmax and attention use the chip's best reciprocal, not a portable one
+    scaled_divide: bool = False  # float32 divide works on the significands, and applies the exponents last
+    minus_zero_is_zero: bool = False  # to sqrt, rsqrt and log, which otherwise take it for negative
+    float32_top_k: bool = False  # topk takes float32, and sort can be stable
+    exact_moves: bool = False  # moving float32 rows through a compute core keeps all their bits
+    float32_reductions: bool = False  # float32 sums and maxima run on the vector unit, and keep all their bits
 
 
 RELEASES = {  # oldest first
-    "0.76.0": Kernels(*[False] * 8),
-    "0.81.1": Kernels(*[True] * 8),
+    "0.76.0": Kernels(),
+    "0.81.1": Kernels(
+        fuse_constants=True,
+        accurate_softmax=True,
+        hardware_reciprocal=True,
+        scaled_divide=True,
+        minus_zero_is_zero=True,
+        float32_top_k=True,
+        exact_moves=True,
+        float32_reductions=True,
+    ),
 }
 DEFAULT_ARCH = "blackhole"
 DEFAULT_RELEASE = list(RELEASES)[-1]
@@ -55,6 +65,8 @@ class Platform:
     def __post_init__(self) -> None:
         if self.arch not in CHIPS:
             raise TTPortError(f"unknown arch {self.arch!r}; choose from {', '.join(CHIPS)}")
+        if not re.match(r"\d+\.\d+", self.release):
+            raise TTPortError(f"{self.release!r} is not a ttnn release, such as {DEFAULT_RELEASE}")
         if not self.recorded:
             _announce_unrecorded(self.release)
 

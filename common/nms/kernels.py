@@ -60,7 +60,7 @@ def _grid(boxes: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, 
     if len(boxes) <= _FEW or threshold < 0:
         return axes, cells, reach
     t = threshold * 0.999  # room for rounding
-    reach = max(1 - t, (1 - t) / (2 * t), 0.001)
+    reach = max(1 - t, (1 - t) / (2 * t), 0.001) if t > 0 else np.inf
     for axis in range(2):
         low, high, total, largest = np.inf, -np.inf, 0.0, 0.0
         for box in boxes:

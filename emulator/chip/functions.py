@@ -212,7 +212,7 @@ def sqrt(unit: VectorUnit, x: Lanes) -> Lanes:
 
 
 def _is_negative(unit: VectorUnit, x: Lanes) -> Mask:
-    return (x < 0) & (x != SIGN) if unit.platform.kernels.root_of_minus_zero else x < 0
+    return (x < 0) & (x != SIGN) if unit.platform.kernels.minus_zero_is_zero else x < 0
 
 
 def rsqrt(unit: VectorUnit, x: Lanes, approximate: bool = False) -> Lanes:
@@ -243,8 +243,8 @@ def silu(unit: VectorUnit, x: Lanes) -> Lanes:
 
 def log(unit: VectorUnit, x: Lanes) -> Lanes:
     """Split off a power of two so that the rest is within 0.75..1.5."""
-    power = x - 0x3F400000 & (SIGN | INFINITY)
-    x = unit.add(x, 0.0)
+    given, x = x, unit.add(x, 0.0)
+    power = (x if unit.platform.kernels.minus_zero_is_zero else given) - 0x3F400000 & (SIGN | INFINITY)
     rest = unit.add(x - power, -1.0)
     if unit.fp32:
         tail = (0.10748291, -0.130981445, 0.144165039, -0.166503906, 0.199951172, -0.250000387, 0.33333376, -0.5)

@@ -13,7 +13,7 @@ from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, added, cut_to_bf16, multiplied
 from ttport.emulator.configs import MemoryConfig, SDPAProgramConfig, WormholeComputeKernelConfig, math_of
-from ttport.emulator.registry import OPS, op, require
+from ttport.emulator.registry import OPS, modelled, op, require
 from ttport.emulator.tensor import Tensor
 from ttport.rules import catalogue
 
@@ -43,7 +43,7 @@ def _inverted(total: Lanes, math: Math) -> Lanes:
     unit, total = math.vector_unit, formats.unpack(total)
     if not math.platform.kernels.hardware_reciprocal and (math.fp32 or math.platform.wormhole):
         inverse = functions.portable_reciprocal(unit, total, math.approximate)
-    elif not math.fp32 and not math.platform.wormhole:
+    elif not math.fp32 and not (math.platform.wormhole and math.approximate):
         inverse = functions.reciprocal(unit, total, math.approximate)
     else:
         steps = 0 if math.approximate else 2 if math.fp32 else 1
@@ -127,6 +127,8 @@ def scaled_dot_product_attention(
         "chunks must be whole tiles",
     )
     math = math_of(compute_kernel_config, Math(q.platform, 2, False, True))
+    exact_weights = math.fp32 and chunks.exp_approx_mode is False and q.platform.kernels.accurate_softmax
+    modelled(not exact_weights, "this release's float32 attention with exp_approx_mode=False")
     scale = float(np.float32(1 / maths.sqrt(width) if scale is None else scale))
 
     rows, columns = q.padded_shape[2], k.padded_shape[2]

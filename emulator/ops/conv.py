@@ -67,6 +67,7 @@ def _prepared(weight: Tensor, problem: Problem, groups: int, order: Order, devic
 def _prepared_bias(bias: Tensor | None, problem: Problem, device: Device) -> Tensor | None:
     if bias is None or bias.device() is not None:
         return bias
+    require(not bias.is_tiled, "a host bias needs ROW_MAJOR_LAYOUT")
     require(bias.shape == (1, 1, 1, problem.out_channels), f"the bias must be [1, 1, 1, {problem.out_channels}]")
     return from_torch(bias.values, problem.dtypes[1], layout=Layout.TILE, device=device)
 

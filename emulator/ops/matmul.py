@@ -13,6 +13,7 @@ from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.configs import (
     DRAM_MEMORY_CONFIG,
     CoreGrid,
+    MatmulMultiCoreReuseMultiCastProgramConfig,
     MatmulMultiCoreReuseProgramConfig,
     MemoryConfig,
     UnaryWithParam,
@@ -67,7 +68,14 @@ def _default_block_tiles(a: Tensor, b: Tensor) -> int:
     return tiles // grid_columns if tiles % grid_columns == 0 else 1
 
 
-def _check_program(config: MatmulMultiCoreReuseProgramConfig, inner_tiles: int, fp32: bool) -> None:
+def _check_program(config: MatmulMultiCoreReuseProgramConfig, a: Tensor, b: Tensor, fp32: bool) -> None:
+    inner_tiles, grid = a.padded_shape[-1] // TILE, config.compute_with_storage_grid_size
+    if isinstance(config, MatmulMultiCoreReuseMultiCastProgramConfig):
+        columns, rows = grid if isinstance(grid, tuple) else (grid.x, grid.y)
+        columns, rows = (rows, columns) if config.transpose_mcast else (columns, rows)
+        height = math.prod(a.padded_shape[:-1]) if config.fuse_batch else a.padded_shape[-2]
+        fits = height <= rows * config.per_core_M * TILE and b.shape[-1] <= columns * config.per_core_N * TILE
+        require(fits, "the grid has too few cores for per_core_M and per_core_N")
     require(config.in0_block_w > 0 and inner_tiles % config.in0_block_w == 0, "in0_block_w must divide the inner tiles")
     require(
         config.out_subblock_h * config.out_subblock_w <= (4 if fp32 else 8), "the subblock overflows the accumulator"
@@ -123,7 +131,8 @@ def linear(
 
     batched = math.prod(b.shape[:-2]) > 1
     if bias is not None:
-        require(bias.is_tiled and bias.device(), "the bias must be tiled, and on the device")
+        require(bias.device(), "the bias must be on the device")
+        modelled(bias.is_tiled, "linear with a row-major bias")
         require(bias.shape[-1] in (1, b.shape[-1]), f"the bias {bias.shape} does not fit {b.shape}")
         modelled(bias.logical_volume() == b.shape[-1], "linear with a bias that is not one row")
     fused_bias = None if bias is None or batched else bias.data.reshape(-1, bias.padded_shape[-1])[:1]
@@ -131,7 +140,7 @@ def linear(
 
     tiles = a.padded_shape[-1] // TILE
     if program_config:
-        _check_program(program_config, tiles, mode.fp32)
+        _check_program(program_config, a, b, mode.fp32)
         block_tiles = program_config.in0_block_w
     elif not mode.packer_adds and (mode.fp32 or not dtype.is_block):
         block_tiles = tiles  # the sum comes back from memory as it left, so the blocking cannot matter

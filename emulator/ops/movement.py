@@ -149,7 +149,7 @@ def slice(
         # Whole tiles are copied, so what was cut off stays behind as padding.
         spans = (builtins.slice(a, a + n) for a, n in zip(starts, padded_shape(values.shape, x.layout), strict=True))
         return x.like(np.ascontiguousarray(x.data[tuple(spans)]), values.shape, memory_config=memory_config)
-    return _moved(x, values, memory_config, pad_value or 0)
+    return _moved(x.like(x.data, dtype=BF16) if x.dtype.is_block else x, values, memory_config, pad_value or 0)
 
 
 @op
@@ -174,7 +174,8 @@ def concat(tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConf
     axis, rank = axis_of(dim, first.shape.rank), first.shape.rank
     for x in tensors:
         require(x.device(), "the tensors must be on the device")
-        require((x.dtype, x.layout) == (first.dtype, first.layout), "the tensors must share a dtype and a layout")
+        require(x.dtype is first.dtype, "the tensors must share a dtype")
+        modelled(x.layout is first.layout, "concat of tiled with row-major tensors")
         others = [np.delete(shape, axis).tolist() for shape in (x.shape, first.shape) if len(shape) == rank]
         require(len(others) == 2 and others[0] == others[1], f"{x.shape} does not fit {first.shape}")
     result = _moved(first, np.concatenate([x.values for x in tensors], axis), memory_config)
@@ -200,8 +201,8 @@ def pad(
     widths = [(0, 0)] * (x.shape.rank - len(padding)) + [tuple(pair) for pair in padding]
     require(np.min(widths) >= 0, "padding cannot be negative")
     require(not (x.is_tiled and any(before for before, _ in widths)), "a tiled tensor cannot be padded at the front")
-    if x.device():
-        catalogue.PAD_VALUE.enforce(x.platform, x.dtype is FP32 and not x.is_tiled and value and np.any(widths))
+    modelled(x.device(), "pad on the host")
+    catalogue.PAD_VALUE.enforce(x.platform, x.dtype is FP32 and not x.is_tiled and value and np.any(widths))
     fill = as_stored(value, x.dtype)
     return _moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
 

@@ -7,7 +7,8 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, added, multiplied
-from ttport.emulator.configs import MemoryConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.configs import Layout, MemoryConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.ops.movement import to_layout
 from ttport.emulator.registry import axis_of, modelled, op, require
 from ttport.emulator.tensor import Tensor
 from ttport.rules import catalogue
@@ -49,7 +50,8 @@ def softmax(
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
     numeric_stable: bool = True,
 ) -> Tensor:
-    x, rows, width = input_tensor, _rows(input_tensor), input_tensor.shape[-1]
+    x = to_layout(input_tensor, Layout.TILE)
+    rows, width = _rows(x), x.shape[-1]
     modelled(
         axis_of(dim, x.shape.rank) == x.shape.rank - 1 < 4, "softmax along another dimension than the last of four"
     )
@@ -121,7 +123,10 @@ def _row_of(parameter: Tensor, x: Tensor) -> np.ndarray:
     width = x.padded_shape[-1]
     require(parameter.device(), "the weight and bias must be on the device")
     if parameter.is_tiled:
-        require(parameter.padded_shape[-2:] == (TILE, width), f"{parameter.shape} does not fit {x.shape}")
+        require(
+            parameter.padded_shape[-2:] == (TILE, width) and parameter.shape[-1] >= x.shape[-1],
+            f"{parameter.shape} does not fit {x.shape}",
+        )
     else:
         require(
             parameter.shape[-1] == TILE and parameter.volume() == width, f"{parameter.shape} does not fit {x.shape}"

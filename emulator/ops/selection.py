@@ -22,6 +22,7 @@ class _TiedIndices(Tensor):
 
 def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: MemoryConfig | None) -> list[Tensor]:
     """The first ``count`` values in sorted order, and their indices."""
+    require(x.device(), "the tensor must be on the device")
     modelled(x.is_tiled and x.dtype in (BF16, FP32), "sorting anything but tiled bfloat16 or float32")
     modelled(
         axis_of(dim, x.shape.rank) == x.shape.rank - 1 > 0, "sorting along another dimension than the last of several"

@@ -1,0 +1,65 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from ttport.rules.errors import TTPortError
+from ttport.targets import resolve
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "mock: runs real ttnn on its mock device")
+    config.addinivalue_line("markers", "sim: runs real ttnn on ttsim, for minutes")
+    config.addinivalue_line("markers", "slow: runs only with --slow")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the accuracy test on 40 full-size photos")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("slow"):
+        pytest.skip("needs --slow")
+    for target in ("mock", "sim"):
+        if item.get_closest_marker(target):
+            try:
+                resolve(target)
+            except TTPortError as error:
+                if target == "mock" and os.environ.get("CI"):
+                    raise
+                pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("TTPORT_DATA"):
+        pytest.skip("set TTPORT_DATA to the folder of test photos and weights")
+    return Path(os.environ["TTPORT_DATA"])
+
+
+@pytest.fixture(scope="session")
+def photos(data):
+    return sorted((data / "coco" / "images").iterdir())
+
+
+@pytest.fixture(scope="session")
+def face_weights(data):
+    return {f"ultraface-{name}": str(data / "ssd" / f"ultraface-{name}-320") for name in ("slim", "rfb")}
+
+
+@pytest.fixture(scope="module")
+def device(tt_target, tt_device):
+    """The target that --tt-target names, for tests that check values."""
+    if not tt_target.has_values:
+        pytest.skip("the mock device computes no values")
+    return tt_device
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

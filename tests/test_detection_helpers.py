@@ -1,0 +1,145 @@
+"""Boxes, priors, decoding, top-k and collation, against torch and torchvision."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ttport.common import collate
+from ttport.common.boxes import FORMATS, box_convert, box_iou, clip_boxes
+from ttport.common.detections import Detections
+from ttport.common.multibox import multibox_transform_loc
+from ttport.common.priors import Level, make_priors
+from ttport.common.tensors import as_array, download, is_device_tensor, upload
+from ttport.common.topk import topk
+from ttport.rules.errors import BadInputError
+
+
+@pytest.fixture(params=["numpy", "torch", "device"])
+def kind(request):
+    if request.param == "device":
+        return lambda values: upload(values, request.getfixturevalue("device"), "float32")
+    return lambda values: np.array(values, "f") if request.param == "numpy" else torch.tensor(np.array(values, "f"))
+
+
+def read(result, like):
+    assert type(result) is type(like)
+    return download(result) if is_device_tensor(result) else as_array(result)
+
+
+def test_formats_and_clipping(kind, rng):
+    values = torch.tensor(rng.uniform([-50, -50, 100, 100], [50, 50, 4000, 4000], (2, 35, 4)), dtype=torch.float32)
+    boxes = kind(values)
+    for source in FORMATS:
+        for target in FORMATS:
+            expected = torchvision.ops.box_convert(values, source, target)
+            np.testing.assert_allclose(read(box_convert(boxes, source, target), boxes), expected, atol=1e-3)
+    np.testing.assert_array_equal(
+        read(clip_boxes(boxes, 480, 640), boxes), torchvision.ops.clip_boxes_to_image(values, (480, 640))
+    )
+
+
+def test_iou_has_no_extra_pixel_and_no_nan(kind):
+    boxes = kind([[[0, 0, 10, 10], [1, 1, 11, 11], [5, 5, 5, 5], [10, 10, 0, 0], [10, 0, 0, 10]]])
+    expected = np.zeros((1, 5, 5))
+    expected[0, :2, :2] = [[1, 81 / 119], [81 / 119, 1]]
+    np.testing.assert_allclose(read(box_iou(boxes, boxes), boxes), expected, rtol=2e-7)
+
+
+def test_a_detection_that_crosses_the_edge_is_clipped():
+    found = Detections.from_unit_boxes(
+        np.array([[-0.1, 0.5, 0.5, 1.2]]), np.array([0.5]), np.array([1]), (640, 480), 0.5
+    )
+    assert found.boxes.tolist() == [[0, 240, 320, 480]]
+
+
+def test_priors_are_ordered_by_row_column_size_and_ratio():
+    priors = box_convert(make_priors([Level(2, 4, (10, 400), (1, 4))], 100, 200)[0], "xyxy", "cxcywh")
+    expected = [
+        [0.125, 0.25, 0.05, 0.1],
+        [0.125, 0.25, 0.1, 0.05],
+        [0.125, 0.25, 1, 1],
+        [0.375, 0.25, 0.05, 0.1],
+        [0.125, 0.75, 0.05, 0.1],
+    ]
+    np.testing.assert_allclose(priors[[0, 1, 2, 4, 16]], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"clip": True, "threshold": 0.2, "keep_background": False}], ids=str)
+def test_multibox_decoding(kind, options, rng):
+    anchors, variances = make_priors([Level(3, 5, (30, 60, 90))], 100, 100), (0.1, 0.15, 0.2, 0.25)
+    logits, offsets = rng.normal(0, 4, (2, 5, 45)).astype("f"), rng.normal(0, 2, (2, 180)).astype("f")
+    given = [kind(x) for x in (logits, offsets, anchors)]
+    boxes, scores = (read(x, given[0]) for x in multibox_transform_loc(*given, variances, **options))
+
+    steps, priors = (
+        offsets.reshape(2, 45, 4) * variances,
+        torchvision.ops.box_convert(torch.tensor(anchors), "xyxy", "cxcywh").numpy(),
+    )
+    centres, sizes = priors[..., :2] + steps[..., :2] * priors[..., 2:], priors[..., 2:] * np.exp(steps[..., 2:])
+    expected = np.concatenate([centres - sizes / 2, centres + sizes / 2], -1)[..., [1, 0, 3, 2]]
+    softmax = torch.tensor(logits).softmax(1).numpy()
+    if options:
+        expected, softmax = expected.clip(0, 1), softmax * (softmax >= 0.2) * (np.arange(5) > 0)[:, None]
+    np.testing.assert_allclose(boxes, expected, atol=1e-6)
+    np.testing.assert_allclose(scores, softmax, rtol=3e-6)
+    with pytest.raises(BadInputError, match="4N"):
+        multibox_transform_loc(given[0], kind(offsets[:, :-4]), given[2], variances)
+
+
+@given(st.integers(0, 2**16), st.integers(1, 200), st.data())
+def test_top_k_is_a_stable_sort(device, seed, count, data):
+    k, scores = (
+        data.draw(st.integers(1, count)),
+        np.random.default_rng(seed).integers(-5, 5, (2, count)).astype("f") / 3,
+    )
+    expected = torch.tensor(scores).sort(descending=True, stable=True)
+    for x in (scores, torch.tensor(scores), upload(scores, device, "float32")):
+        for found, wanted in zip(topk(x, k), expected, strict=True):
+            np.testing.assert_array_equal(read(found, x), wanted[:, :k])
+
+
+def targets():
+    first = {
+        "boxes": torch.tensor([[-5.0, 2, 6, 30], [12, 0, 15, 4], [1, 1, 2, 3]]),
+        "labels": torch.tensor([7, 8, 9]),
+        "iscrowd": torch.tensor([0, 0, 1]),
+        "masks": torch.arange(3 * 8 * 10).reshape(3, 8, 10) % 7 == 0,
+        "keypoints": torch.tensor([[[1.0, 2, 2]], [[3, 4, 2]], [[11, 6, 1]]]),
+        "image_id": 42,
+    }
+    return [first, {"boxes": torch.zeros(0, 4), "labels": torch.zeros(0, dtype=torch.int64)}]
+
+
+@pytest.mark.parametrize("where", ["cpu", "device"])
+@pytest.mark.parametrize("augmented", [False, True])
+def test_collate_and_unpack(where, augmented, device):
+    given, place = targets(), device if where == "device" else torch.device("cpu")
+    before = copy.deepcopy(given)
+    boxes, valid = collate.collate_boxes(given, place)
+    slots = boxes.shape[1]
+    assert (slots, tuple(valid.shape)) == ((32, (2, 32)) if where == "device" else (3, (2, 3)))
+    extras = (
+        collate.collate_masks(given, place, slots, 8, 10),
+        collate.collate_keypoints(given, place, slots),
+    ) * augmented
+
+    first, empty = collate.unpack_boxes(boxes, valid, given, 8, 10, *extras)
+    assert (first["boxes"].tolist(), first["area"].tolist()) == ([[0, 2, 6, 8], [1, 1, 2, 3]], [36, 2])
+    assert (first["labels"].tolist(), first["iscrowd"].tolist(), first["image_id"]) == ([7, 9], [0, 1], 42)
+    assert first["masks"].dtype == torch.bool
+    assert torch.equal(first["masks"], given[0]["masks"][[0, 2]])
+    assert first["keypoints"].tolist() == [[[1, 2, 2]], [[0, 0, 0] if augmented else [11, 6, 1]]]
+    assert (empty["boxes"].shape, "masks" in empty) == ((0, 4), False)
+    torch.testing.assert_close(given, before)
+
+
+def test_collating_nothing_and_too_much():
+    assert collate.collate_boxes([], "cpu")[0].shape == (0, 0, 4)
+    assert collate.collate_boxes(targets()[1:], None)[1].shape == (1, 0)
+    with pytest.raises(BadInputError, match="image 0 has masks"):
+        collate.collate_masks(targets(), "cpu", 2, 8, 10)

@@ -1,0 +1,41 @@
+"""The emulator, the rules and the generated pages, against what real ttnn did on the simulator."""
+
+import dataclasses
+
+import pytest
+
+from ttport.probes.kit import audit, report
+from ttport.probes.kit.probe import built_in
+from ttport.probes.kit.results import recordings
+from ttport.rules.catalogue import LACKS_OP, RAISES, REFUSES, REPRODUCES, RULES
+from ttport.rules.platforms import PLATFORMS
+
+PROBES = built_in()
+
+
+@pytest.mark.parametrize("platform", PLATFORMS, ids=str)
+@pytest.mark.parametrize("number", PROBES)
+def test_emulator_and_rules_agree_with_the_recording(number, platform):
+    assert list(audit.problems(PROBES[number], platform)) == []
+
+
+def test_one_wrong_bit_or_a_lost_refusal_is_noticed():
+    platform, case = PLATFORMS[0], PROBES["P5"].cases["fidelity[HiFi4]"]
+    cases = recordings(platform)["P5"].cases
+    assert "other bits" in audit.disagreement(case, cases["fidelity[HiFi3]"], platform)
+    refused = dataclasses.replace(cases[case.name], verdict="refused", digest=None)
+    assert audit.disagreement(case, refused, platform)
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.id)
+def test_rule_is_shown_and_says_what_the_emulator_does(rule):
+    scores = [recordings(platform)[rule.probe].cases[rule.case] for platform in PLATFORMS if rule.applies(platform)]
+    shown = [score for score in scores if score.verdict == rule.verdict]
+    assert shown
+    for score in (score for score in shown if score.digest):
+        expected = {REPRODUCES: None, RAISES: rule.id, REFUSES: "refused", LACKS_OP: "not modelled"}[rule.in_emulator]
+        assert score.emulator == expected
+
+
+def test_generated_pages_are_current():
+    assert report.stale_pages() == []

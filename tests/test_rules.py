@@ -1,0 +1,228 @@
+"""On the case that shows each rule, its helper gives the right value or a clear refusal.
+
+Run it with --tt-target sim or card to prove that on real ttnn.
+"""
+
+import numpy as np
+import pytest
+
+from ttport.common import attention, boxes, conv, gather, linear, norm, padding, pool, tensors, topk
+from ttport.common.metrics import compare
+from ttport.common.nms import device_nms
+from ttport.common.tensors import download
+from ttport.probes import Rig
+from ttport.probes.kit import references, results, runner
+from ttport.probes.kit.probe import built_in
+from ttport.rules.catalogue import LACKS_OP, RULES
+from ttport.rules.errors import BadInputError
+from ttport.rules.platforms import PLATFORMS
+from ttport.targets import Target
+from ttport.targets.transfer import to_numpy
+
+REMEDIES = {}
+
+
+def remedy(*ids, within=0.0):
+    return lambda function: REMEDIES.update(dict.fromkeys(ids, (function, within))) or function
+
+
+def refused(message, call):
+    with pytest.raises(BadInputError, match=message):
+        call()
+    return np.zeros(1), np.zeros(1)
+
+
+@remedy("attention-mask-padding", within=0.004)
+def masked_attention(t):
+    q, k, v = t.normal(3, 1, 2, 40, 32)
+    mask = np.where(t.uniform(1, 1, 40, 40) < 0.3, -np.inf, t.normal(1, 1, 40, 40))
+    return attention.attention(t.up(q), t.up(k), t.up(v), t.up(mask)), references.attention(q, k, v, mask)
+
+
+@remedy("attention-approximates", within=0.004)
+def long_attention(t):
+    q, k, v = t.normal(1, 2, 40, 32), *t.normal(2, 1, 2, 300, 32)
+    return attention.attention(t.up(q), t.up(k), t.up(v)), references.attention(q, k, v)
+
+
+@remedy("softmax-infinite-padding", "softmax-defaults", within=0.003)
+def softmax(t):
+    x = t.normal(1, 1, 40, 300, scale=2)
+    return norm.softmax(t.dirty(x, np.inf)), references.softmax(x)
+
+
+def convolved(t, channels, size, kernel, stride):
+    x, weight = t.normal(1, *size, channels), t.normal(channels, channels, kernel, kernel, scale=0.1)
+    layer = conv.Conv2d(t.device, weight, stride=stride, padding=kernel // 2)
+    return layer(conv.FeatureMap.upload(x, t.device)).download(), references.conv2d(x, weight, stride, kernel // 2)
+
+
+@remedy("conv-defaults", within=0.003)
+def convolution(t):
+    return convolved(t, 64, (9, 11), 3, 1)
+
+
+@remedy("conv-idle-cores", within=0.003)
+def wide_convolution_of_one_tile(t):
+    neighbours = [t.up(np.ones((32, 512))) for _ in range(40)][1::2]
+    outcome = convolved(t, 512, (8, 8), 1, 2)
+    assert all((download(x) == 1).all() for x in neighbours)
+    return outcome
+
+
+@remedy("pad-float32-value")
+def pad(t):
+    x = t.normal(1, 2, 20, 50, dtype="float32")
+    padded = padding.pad(t.up(x, "float32", "row_major"), (0, 0, 15, 6), 1.5)
+    return padded, np.pad(x, [(0, 0), (0, 0), (0, 15), (0, 6)], constant_values=1.5)
+
+
+@remedy("group-norm-padding", within=0.003)
+def group_norm(t):
+    x, weight, bias = t.normal(1, 1, 40, 64, mean=2), t.normal(64), t.normal(64)
+    groups = x.reshape(40, 2, 32)
+    expected = (groups - groups.mean((0, 2), keepdims=True)) / np.sqrt(groups.var((0, 2), keepdims=True) + 1e-5)
+    return norm.GroupNorm(t.device, weight, bias, groups=2)(t.up(x)), expected.reshape(x.shape) * weight + bias
+
+
+@remedy("dirty-padding")
+def zero_padding(t):
+    cleaned = tensors.zero_padding(t.ttnn.exp(t.up(np.zeros((20, 20)))))
+    return to_numpy(cleaned, padded=True), np.pad(np.ones((20, 20)), (0, 12))
+
+
+@remedy("block-format-padding", within=0.01)
+def cast_to_block_format(t):
+    x = t.normal(20, 20)
+    return tensors.cast(t.dirty(x, 1000.0), "bfloat8_b"), x
+
+
+@remedy("uint16-cast-rounds")
+def cast_to_uint16(t):
+    return tensors.cast(t.up(np.array([[1.5, 2.75, 0.75]])), "uint16"), np.array([[1, 2, 0]])
+
+
+@remedy("nan-becomes-infinity")
+def upload_nan(t):
+    return refused("NaN", lambda: tensors.upload(np.full((40, 50), np.nan), t.device))
+
+
+@remedy("scalar-is-rounded")
+def thresholds(t):
+    x = np.tile(1 - np.arange(32) / 256, (32, 1))
+    calls = [(op, limit) for op in ("lt", "le", "gt", "ge") for limit in (0.99, 0.987, 0.98828125)]
+    found = [download(tensors.compare(t.up(x), op, limit)) for op, limit in calls]
+    return np.stack(found), np.stack([getattr(x, f"__{op}__")(limit) for op, limit in calls])
+
+
+@remedy("float32-permute")
+def permute(t):
+    x, orders = t.normal(2, 3, 20, 50, dtype="float32"), [(0, 2, 3, 1), (0, 1, 3, 2), (3, 2, 1, 0)]
+    found = [download(tensors.permute(t.up(x, "float32", "row_major"), order)).ravel() for order in orders]
+    return np.stack(found), np.stack([x.transpose(order).ravel() for order in orders])
+
+
+@remedy("float32-concat")
+def concat(t):
+    parts = t.normal(2, 1, 1, 21, 5, dtype="float32")
+    return tensors.concat([t.up(part, "float32", "row_major") for part in parts], -1), np.concatenate(parts, -1)
+
+
+@remedy("float32-max")
+def row_max(t):
+    x = t.normal(1, 2, 70, 100, dtype="float32")
+    return topk.top_values(t.up(x, "float32")), x.max(-1, keepdims=True)
+
+
+@remedy("wormhole-cancellation", within=0.001)
+def cancellation(t):
+    a, b = np.zeros((32, 64)), np.zeros((64, 32))
+    a[:, [0, 8, 32, 40, 48]] = (1 + 2**-7) * 2**-9, 2**-9, 1, -1, 1
+    b[[0, 8, 32, 40, 48]] = np.array([[-1 - 2**-7, 1 + 2**-6, 1, 1, 1]]).T
+    return linear.matmul(t.up(a), t.up(b)), a @ b
+
+
+@remedy("bfloat16-accumulator", within=0.002)
+def matmul(t):
+    a, b = t.normal(70, 250), t.normal(250, 50)
+    return linear.matmul(t.up(a), t.up(b)), a @ b
+
+
+@remedy("pool-float32")
+def pool_float32(t):
+    return refused(
+        "bfloat16",
+        lambda: pool.max_pool2d(conv.FeatureMap.upload(np.ones((2, 9, 11, 40)), t.device, "float32"), 3, 1, 1),
+    )
+
+
+@remedy("sort-ties", "topk-float32")
+def tied_top_k(t):
+    x = t.rounded(t.random.randint(0, 8, (3, 100)) / 7, "float32")
+    values, indices = topk.topk(t.up(x, "float32"), 20)
+    np.testing.assert_array_equal(download(values), -np.sort(-x)[:, :20])
+    return indices, np.argsort(-x, kind="stable")[:, :20]
+
+
+@remedy("gather-row-major")
+def wide_gather(t):
+    x, index = t.normal(1, 1, 4, 2048), t.random.randint(0, 2048, (1, 1, 4, 2048))
+    return gather.gather(t.up(x, layout="row_major"), t.up(index, "uint32", "row_major")), np.take_along_axis(
+        x, index, -1
+    )
+
+
+@remedy("bfloat16-coordinates")
+def bfloat16_boxes(t):
+    return refused("float32", lambda: boxes.box_iou(*[t.up(3000 + t.uniform(1, 50, 4))] * 2))
+
+
+@remedy("matmul-rounds-coordinates")
+def select(t):
+    x, picks = t.wide(1, 1, 4, 50, dtype="float32", exponents=(-90, 127)), np.eye(50)[t.random.permutation(50)]
+    return gather.select(t.up(x, "float32"), t.up(picks[None, None], "float32")), x @ picks
+
+
+@remedy("nms-rounds")
+def chain(t):
+    chained = np.arange(100)[None, :, None] * [4, 0, 4, 0] + [0, 0, 10, 10]
+    (kept,) = device_nms(t.up(chained, "float32"), t.up(-np.arange(100)[None], "float32"), 0.3).read()
+    assert not kept.converged
+    return kept.indices, np.arange(0, 100, 2)
+
+
+# The sampling helpers, and the emulator's grid_sample that they need, do not exist yet.
+WITH_HELPERS = [rule for rule in RULES if not (rule.probe == "P9" and rule.in_emulator == LACKS_OP)]
+
+
+@pytest.mark.parametrize("platform", PLATFORMS, ids=str)
+@pytest.mark.parametrize("rule", WITH_HELPERS, ids=lambda rule: rule.id)
+def test_helper_avoids_the_fault(rule, platform, tt_target, device):
+    if tt_target.name == "emulator":
+        device = Target("emulator", platform).open()
+    elif platform != tt_target.platform:
+        pytest.skip(f"the target is {tt_target}")
+    function, within = REMEDIES[rule.id]
+    found, expected = function(Rig(device, rule.id))
+    errors = compare(found if isinstance(found, np.ndarray) else download(found), expected)
+    assert not errors.bad_values
+    assert errors.rrmse <= within
+
+
+@pytest.mark.parametrize("rule", [rule for rule in RULES if rule.verdict != "lossy"], ids=lambda rule: rule.id)
+def test_known_defect(rule, tt_target, request):
+    """A strict expected failure: once ttnn fixes the defect this passes, which fails the run."""
+    probe = built_in()[rule.probe]
+    if not tt_target.has_values or not rule.applies(tt_target.platform):
+        pytest.skip(f"the rule does not apply to {tt_target}")
+    if tt_target.name == "emulator":  # it has no defects of its own, so the simulator's recording stands in
+        score = results.recordings(tt_target.platform)[rule.probe].cases[rule.case]
+    elif rule.verdict == "crashed":
+        pytest.skip("it would end this process; ttport probe runs it in another")
+    else:
+        case = probe.cases[rule.case]
+        score = results.score(case, runner.run_case(case, request.getfixturevalue("tt_device")), tt_target)
+    if score.verdict == "not measured":
+        pytest.skip(score.message)
+    request.applymarker(pytest.mark.xfail(reason=rule.avoid, strict=True))
+    assert score.verdict in ("exact", "lossy")

@@ -1,0 +1,81 @@
+"""Whole ports and device NMS on ttsim. They need the reference bench, which alone runs every op."""
+
+import collections
+
+import numpy as np
+import pytest
+from test_nms import chain, scene
+
+from ttport.common.images import load_image, sample_photo
+from ttport.common.multibox import multibox_transform_loc
+from ttport.common.nms import batched_nms, device_nms
+from ttport.common.priors import Level, make_priors
+from ttport.common.tensors import download, upload
+from ttport.common.topk import topk
+from ttport.models import load_port
+from ttport.models.run import Session
+from ttport.targets import api, open_device, resolve
+from ttport.targets.child import in_child
+from ttport.verify import ops
+
+pytestmark = pytest.mark.sim
+
+
+@pytest.fixture(autouse=True)
+def reference_bench():
+    if resolve("sim").platform.release != "0.76.0":
+        pytest.skip("ttsim v1.10.0 lacks instructions that this ttnn uses; install ttnn 0.76.0")
+
+
+def recorded_run(port_arguments, photo):
+    device = open_device("sim")
+    session, results = Session(load_port(*port_arguments), device), []
+    yield ops.record(api(device), lambda: results.append(session(load_image(photo))))
+    yield results[0]
+
+
+@pytest.mark.parametrize("model", ["detr", "ultraface-slim", "ultraface-rfb"])
+def test_every_op_of_a_port_has_the_emulators_bits(model, request):
+    if model == "detr":
+        arguments, photo = (model, None, 96), sample_photo()
+    else:
+        arguments = (model, request.getfixturevalue("face_weights")[model])
+        photo = request.getfixturevalue("data") / "coco" / "images" / "000000005001.jpg"
+    calls, simulated = in_child(recorded_run, arguments, photo)
+    session = Session(load_port(*arguments), open_device("emulator", release="0.76.0"))
+    shares = ops.replay(calls, lambda: session(load_image(photo)))
+    print(len(shares), "ops:", dict(collections.Counter(op for op, _ in shares)))
+    assert [(number, *share) for number, share in enumerate(shares) if share[1] < 1] == []
+    np.testing.assert_equal(session(load_image(photo)).outputs, simulated.outputs)
+
+
+def kept_on_the_simulator(scenes):
+    device = open_device("sim")
+    for boxes, scores, labels in scenes:
+        boxes, scores, labels = (
+            x if x is None else upload(x[None], device, "float32") for x in (boxes, scores, labels)
+        )
+        yield device_nms(boxes, scores, 0.3, labels, max_candidates=1024).read()[0]
+
+
+def test_nms_gives_the_hosts_indices():
+    scenes = [scene(0, 1024), (*scene(1, 1024, on_grid=False)[:2], None), (*chain(200), None)]
+    found = list(in_child(kept_on_the_simulator, scenes))
+    assert [kept.indices.tolist() for kept in found] == [batched_nms(*given, 0.3).tolist() for given in scenes]
+    assert [kept.converged for kept in found[::2]] == [True, False]
+
+
+def decoded_and_ranked(heads, device_name):
+    if device_name:
+        device = open_device(device_name)
+        heads = [upload(x, device, "float32") for x in heads]
+    boxes, scores = multibox_transform_loc(*heads, (0.1, 0.1, 0.2, 0.2))
+    yield [download(x) if device_name else x for x in (boxes, scores, topk(scores, 50)[1])]
+
+
+def test_decoding_and_top_k_give_the_hosts_indices(rng):
+    anchors = make_priors([Level(10, 11, (30, 60, 90))], 300, 300)
+    heads = [rng.normal(size=(2, 3, 330)).astype("f"), rng.normal(size=(2, 1320)).astype("f"), anchors]
+    (found,), (expected,) = in_child(decoded_and_ranked, heads, "sim"), decoded_and_ranked(heads, None)
+    for ours, hosts in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, hosts, atol=1e-6)
