@@ -18,6 +18,7 @@ def complain(error: object) -> None:
 class Progress(NamedTuple):
     report: Callable[[str], None]  # what is under way
     advance: Callable[[str], None]  # one more item is done
+    resize: Callable[[int], None]  # there are so many in all
 
 
 @contextlib.contextmanager
@@ -35,6 +36,12 @@ def progress(total: int) -> Iterator[Progress]:
         def advance(item: str) -> None:
             bar.advance(task)
             if not console.is_terminal:
-                print(f"[{bar.tasks[0].completed:g}/{total}] {printable(item)}", file=sys.stderr, flush=True)
+                print(
+                    f"[{bar.tasks[0].completed:g}/{bar.tasks[0].total}] {printable(item)}", file=sys.stderr, flush=True
+                )
 
-        yield Progress(lambda text: bar.update(task, description=printable(text)), advance)
+        yield Progress(
+            lambda text: bar.update(task, description=printable(text)),
+            advance,
+            lambda count: bar.update(task, total=count),
+        )

@@ -1,6 +1,8 @@
 """``ttport verify``."""
 
 import enum
+import tempfile
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +25,9 @@ def verify(
     threshold: options.Threshold = None,
     against: Annotated[Against, typer.Option(help="The emulator must match bit for bit.")] = Against.original,
     stages: Annotated[bool, typer.Option("--stages", help="Compare the stages inside the model too.")] = False,
+    augment: Annotated[Path | None, typer.Option(help="Add augmented copies, by this JSON or YAML config.")] = None,
+    copies: Annotated[int, typer.Option(min=1, max=1000, help="Augmented copies of each photo.")] = 4,
+    seed: Annotated[int, typer.Option(min=0, help="For the augmentation.")] = 0,
 ) -> None:
     """Compare a port with the original model, or a real target with the emulator. Exits with 1 on failure."""
     from ttport.common.images import find_photos, sample_photo
@@ -32,7 +37,13 @@ def verify(
 
     chosen, photos = resolve(target, arch, release), find_photos(images or [sample_photo()])
     job, total, unread, faulty = Job(model, weights, size, stages), Verdict(), 0, []
-    with progress(len(photos)) as shown:
+    with tempfile.TemporaryDirectory(prefix="ttport-") as scratch, progress(len(photos)) as shown:
+        if augment:
+            from ttport.verify.augmented import write_copies
+
+            shown.report("augmenting")
+            photos += list(write_copies(photos, augment, copies, seed, Path(scratch)))
+            shown.resize(len(photos))
         verdicts = verify_photos(job, chosen, photos, against is Against.emulator, threshold, shown.report)
         for photo, verdict in zip(photos, verdicts, strict=True):
             shown.advance(photo.name)
@@ -41,7 +52,7 @@ def verify(
                 unread += 1
                 continue
             total += verdict
-            faulty += [printable(photo)] * any(check.fault for check in verdict.checks)
+            faulty += [printable(photo.name)] * any(check.fault for check in verdict.checks)
     if unread < len(photos):
         count = len(photos) - unread
         print(f"{model} on {chosen} against the {against.value}" + f", the worst of {count} photos" * (count > 1))

@@ -44,7 +44,7 @@ class Port(abc.ABC):
     threshold: ClassVar[float] = 0.5
     # Against the original, for the outputs or stages that are always compared, and for any other stage.
     tolerances: ClassVar[Mapping[str, Tolerance]]
-    stage_tolerance: ClassVar[Tolerance] = Tolerance(0.05, 0.02)
+    stage_tolerance: ClassVar[Tolerance] = Tolerance(0.1, 0.01)
 
     weights: Mapping[str, np.ndarray]
     labels: Mapping[int, str]

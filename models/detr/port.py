@@ -23,9 +23,9 @@ class DetrPort(Port):
     plan = Plan(FLOAT32, {"backbone.conv1": Precision(weights="float32")})  # pooling takes bfloat16 only
     input_dtype = "float32"  # rounding the pixels to bfloat16 would be the largest error in the model
     tolerances: ClassVar[Mapping[str, Tolerance]] = {
-        "logits": Tolerance(0.08, 0.02),
+        "logits": Tolerance(0.08, 0.01),
         "scores": Tolerance(0.15, 0.001),
-        "boxes": Tolerance(0.25, 0.01),
+        "boxes": Tolerance(0.25, 0.005),
     }
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
