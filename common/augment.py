@@ -125,12 +125,8 @@ class Pipeline:
     """
 
     def __init__(self, steps: list[Any], with_masks: bool, with_keypoints: bool, flip_pairs: np.ndarray) -> None:
-        self.steps, self.with_masks, self.with_keypoints, self.flip_pairs = (
-            steps,
-            with_masks,
-            with_keypoints,
-            flip_pairs,
-        )
+        self.steps, self.flip_pairs = steps, flip_pairs
+        self.with_masks, self.with_keypoints = with_masks, with_keypoints
 
     def __call__(self, images: Any, boxes: Any, *others: Any) -> tuple[Any, ...]:
         wanted = ["masks"] * self.with_masks + ["keypoints"] * self.with_keypoints

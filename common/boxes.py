@@ -100,6 +100,7 @@ def box_iou(a: Any, b: Any) -> Any:
     rows, columns = np.moveaxis(host_boxes(a), -1, 0)[..., :, None], np.moveaxis(host_boxes(b), -1, 0)[..., None, :]
     overlap, height = (np.minimum(rows[i + 2], columns[i + 2]) - np.maximum(rows[i], columns[i]) for i in (0, 1))
     np.multiply(np.maximum(overlap, 0, out=overlap), np.maximum(height, 0, out=height), out=overlap)
-    union = np.add(*((x[2] - x[0]) * (x[3] - x[1]) for x in (rows, columns)), out=height)
+    row_areas, column_areas = ((x[2] - x[0]) * (x[3] - x[1]) for x in (rows, columns))
+    union = np.add(row_areas, column_areas, out=height)
     union -= overlap
     return same_kind(np.divide(overlap, union, out=overlap, where=overlap > 0), a)

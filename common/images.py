@@ -85,7 +85,7 @@ def stretch(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
         return first.clip(0, size - 1), (first + 1).clip(0, size - 1), np.rint((source - first) * 2048).astype(np.int32)
 
     (above, below, down), (left, right, across) = taps(pixels.shape[0], height), taps(pixels.shape[1], width)
-    across, total = across[:, None], np.int32(2)
+    across, total = across[:, None], np.array(2, np.int32)
     for rows, weight in ((pixels[above], 2048 - down), (pixels[below], down)):
         mixed = rows.take(left, 1) * (2048 - across) + rows.take(right, 1) * across
         total = total + ((mixed >> 4) * weight[:, None, None] >> 16)

@@ -20,7 +20,7 @@ def ceil_to_nearest(n: int, m: int = TILE) -> int:
 
 
 def pad_or_trim_to_max_length(inputs: Any, max_length: int, pad_value: Any, ceil_to: int = 1, seq_dim: int = 1) -> Any:
-    """Cut or extend the end of ``seq_dim`` to ``max_length``, which is first rounded up to a multiple of ``ceil_to``."""
+    """Cut or extend the end of ``seq_dim`` to ``max_length``, rounded up to a multiple of ``ceil_to``."""
     if max_length < 0:
         raise BadInputError(f"max_length is negative: {max_length}")
     array, length = as_array(inputs), ceil_to_nearest(max_length, ceil_to)

@@ -123,7 +123,7 @@ def multiply(
 
 
 def row_sums(values: np.ndarray, width: int, weight: float, phases: int, accumulator: Accumulator) -> np.ndarray:
-    """``[..., rows, 1]``: the first ``width`` values of each row times ``weight``, summed as a product with a column."""
+    """``[..., rows, 1]``: each row's first ``width`` values times ``weight``, summed as a product with a column."""
     column = np.zeros((1, values.shape[-1], COLUMNS), np.float32)
     column[0, :width, 0] = weight
     sums = multiply(Rows.of(values.reshape(1, -1, values.shape[-1])), column, phases, accumulator)

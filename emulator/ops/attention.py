@@ -142,6 +142,6 @@ def scaled_dot_product_attention(
     else:
         visible = np.arange(columns) <= (np.arange(rows)[:, None] if is_causal else keys - 1)
         mask = np.broadcast_to(np.where(visible, np.float32(0), np.float32(-np.inf)), (1, rows, columns))
-    repeated = [x.data.repeat(heads // x.shape[1], 1).reshape(batch * heads, -1, width) for x in (q, k, v)]
-    weighted, inverse = _attend(*repeated, mask, scale, chunks, is_causal, math)
+    qs, ks, vs = (x.data.repeat(heads // x.shape[1], 1).reshape(batch * heads, -1, width) for x in (q, k, v))
+    weighted, inverse = _attend(qs, ks, vs, mask, scale, chunks, is_causal, math)
     return q.like(apply(multiplied, weighted, inverse, math=math, dtype=q.dtype), memory_config=memory_config)

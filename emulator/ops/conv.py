@@ -150,9 +150,9 @@ def _over_patches(
 ) -> Tensor:
     window, order, math, dtype = problem.window, weights.order, problem.math, problem.dtypes[2]
     require(
-        x.device().l1_small_size or config.config_tensors_in_dram,
+        x.device().l1_small_size or config.config_tensors_in_dram,  # type: ignore[union-attr]
         "out of memory: open the device with an l1_small_size",
-    )  # type: ignore[union-attr]
+    )
     image = window.padded_image(x, problem.in_channels, order.channels)
     if dtype is not FP32 and (x.dtype is FP32 or dtype.is_block):  # patches are kept in the output's format
         modelled(not dtype.is_block or order.part_channels % 16 == 0, "block-format patches that straddle pixels")

@@ -80,10 +80,10 @@ def _check_program(config: MatmulMultiCoreReuseProgramConfig, a: Tensor, b: Tens
     require(
         config.out_subblock_h * config.out_subblock_w <= (4 if fp32 else 8), "the subblock overflows the accumulator"
     )
-    height, width = getattr(config, "out_block_h", None), getattr(config, "out_block_w", None)
+    block_h, block_w = getattr(config, "out_block_h", None), getattr(config, "out_block_w", None)
     for per_core, block, subblock in (
-        (config.per_core_M, height or config.per_core_M, config.out_subblock_h),
-        (config.per_core_N, width or config.per_core_N, config.out_subblock_w),
+        (config.per_core_M, block_h or config.per_core_M, config.out_subblock_h),
+        (config.per_core_N, block_w or config.per_core_N, config.out_subblock_w),
     ):
         require(
             per_core % block == 0 and block % subblock == 0, "subblocks must divide blocks, and those a core's share"
@@ -136,7 +136,7 @@ def linear(
         require(bias.shape[-1] in (1, b.shape[-1]), f"the bias {bias.shape} does not fit {b.shape}")
         modelled(bias.logical_volume() == b.shape[-1], "linear with a bias that is not one row")
     fused_bias = None if bias is None or batched else bias.data.reshape(-1, bias.padded_shape[-1])[:1]
-    fused = activation_name(getattr(program_config, "fused_activation", None) or (core_grid and activation))
+    fused = activation_name(getattr(program_config, "fused_activation", None) or (activation if core_grid else None))
 
     tiles = a.padded_shape[-1] // TILE
     if program_config:

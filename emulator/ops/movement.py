@@ -1,6 +1,7 @@
 """Ops that move values: layout changes, reshapes, slices and joins."""
 
 import builtins
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -162,7 +163,7 @@ def split(
     edges = [*range(0, length, split_size), length] if isinstance(split_size, int) else [0, *np.cumsum(split_size)]
     require(edges[-1] == length, f"the sizes do not add up to {length}")
     starts, ends, pieces = [0] * input_tensor.shape.rank, list(input_tensor.shape), []
-    for starts[axis], ends[axis] in zip(edges, edges[1:], strict=False):
+    for starts[axis], ends[axis] in itertools.pairwise(edges):
         pieces.append(slice(input_tensor, starts, ends, memory_config=memory_config))
     return pieces
 

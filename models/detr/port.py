@@ -24,8 +24,8 @@ class DetrPort(Port):
     input_dtype = "float32"  # rounding the pixels to bfloat16 would be the largest error in the model
     tolerances: ClassVar[Mapping[str, Tolerance]] = {
         "logits": Tolerance(0.08, 0.01),
-        "scores": Tolerance(0.15, 0.001),
-        "boxes": Tolerance(0.25, 0.005),
+        "scores": Tolerance(0.3, 0.001),  # two queries that trade one object make 20%
+        "boxes": Tolerance(0.15, 0.005),
     }
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:

@@ -58,7 +58,7 @@ class Head:
 
     def __init__(self, scope: Scope, width: int) -> None:
         *fine, coarse = scope.numbered()
-        self.levels = [*map(separable, fine), coarse.conv(padding=1)]
+        self.levels: list[Layer] = [*map(separable, fine), coarse.conv(padding=1)]
         self.scope, self.width = scope, width
 
     def __call__(self, features: list[FeatureMap]) -> Tensor:

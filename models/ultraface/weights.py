@@ -18,13 +18,10 @@ def locate(variant: Variant, source: str | None, suffix: str) -> Path:
     if source is None:
         return download(f"{BASE_URL}/{_FOLDERS[suffix]}/{variant.stem}{suffix}", variant.sha256[suffix])
     given = Path(source).expanduser()
-    path = (
-        given / f"{variant.stem}{suffix}"
-        if given.is_dir()
-        else given
-        if suffix == ".pth"
-        else given.with_suffix(suffix)
-    )
+    if given.is_dir():
+        path = given / f"{variant.stem}{suffix}"
+    else:
+        path = given if suffix == ".pth" else given.with_suffix(suffix)
     for found in (path, path.parent.parent / _FOLDERS[suffix] / path.name):  # the second is the authors' layout
         if found.is_file():
             return found

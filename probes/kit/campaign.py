@@ -23,7 +23,7 @@ def run(
     outputs = folder / f"outputs-{folder_name(target)}"
     for case in runner.measure(probes, target, outputs, patience):
         on_case(case.name)
-    results, raw_files = {}, []
+    results, raw_files = {}, list[Path]()
     for probe in probes:
         paths = {name: runner.raw_path(outputs, case) for name, case in probe.cases.items()}
         scores = {name: score(case, runner.read(paths[name]), target) for name, case in probe.cases.items()}

@@ -64,7 +64,7 @@ class Probe:
         """Register an experiment once per row of arguments. A row is a list, or one argument alone."""
 
         def register(experiment: Experiment) -> Experiment:
-            for row in rows or [[]]:
+            for row in rows or (list[Any](),):
                 case = Case(experiment, tuple(row) if isinstance(row, list) else (row,), tolerance)
                 self.cases[case.name] = case
             return experiment

@@ -21,7 +21,8 @@ def windows(x: np.ndarray, kernel: int, stride: int, padding: int, dilation: int
     """NHWC to ``[N, rows, columns, C, kernel, kernel]``."""
     padded = np.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)], constant_values=fill)
     span = dilation * (kernel - 1) + 1
-    return sliding_window_view(padded, (span, span), (1, 2))[:, ::stride, ::stride, :, ::dilation, ::dilation]
+    every = sliding_window_view(padded, (span, span), (1, 2))  # type: ignore[call-overload]
+    return every[:, ::stride, ::stride, :, ::dilation, ::dilation]
 
 
 def conv2d(x: np.ndarray, weight: np.ndarray, stride: int, padding: int, dilation: int = 1) -> np.ndarray:
