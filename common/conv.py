@@ -45,6 +45,15 @@ def output_size(x: FeatureMap, kernel_size: Pair, stride: Pair, padding: Pair, d
     return [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in axes]
 
 
+def subsample(x: FeatureMap, stride: Pair) -> FeatureMap:
+    """Every ``stride``-th row and column."""
+    if stride == (1, 1):
+        return x
+    ttnn, shape = api(x.tensor), (*x[1:], x.tensor.shape[-1])
+    picked = ttnn.slice(ttnn.reshape(row_major(x.tensor), shape), (0, 0, 0, 0), shape, (1, *stride, 1))
+    return FeatureMap(ttnn.reshape(picked, (1, 1, -1, shape[-1])), *tuple(picked.shape)[:3])
+
+
 class Conv2d:
     """As ``torch.nn.Conv2d``, from its weight ``[out, in / groups, height, width]``, which gives the kernel size."""
 
@@ -70,7 +79,7 @@ class Conv2d:
             "dilation": pair(dilation),
         }
         self.precision, self.relu, self.pointwise = precision, relu, None
-        if (weight.shape[2:], pair(stride), pair(padding), groups) == ((1, 1), (1, 1), (0, 0), 1):
+        if (weight.shape[2:], pair(padding), groups) == ((1, 1), (0, 0), 1):
             self.pointwise = Linear(device, weight[:, :, 0, 0], bias, relu=relu, precision=precision)
             return
         # Always with a bias: without one, the last block reloads the sum cut to 11 bits.
@@ -84,6 +93,7 @@ class Conv2d:
         if x.tensor.shape[-1] != self.in_channels:
             raise BadInputError(f"this convolution takes {self.in_channels} channels, not {x.tensor.shape[-1]}")
         if self.pointwise:
+            x = subsample(x, self.window["stride"])  # a strided conv2d spends minutes resharding a large input
             return x.holding(self.pointwise(x.tensor))
         ttnn, tensor = api(x.tensor), x.tensor
         if self.in_channels % TILE:  # tiled input pads its channels one way when ttnn slices it, and another when not

@@ -13,6 +13,7 @@ probe = Probe("P7", "Softmax, norms and reductions", "A row's statistics are as 
     ["HiFi4+fp32", "bfloat16", 300],
     ["HiFi4", "bfloat16", 64],
     ["HiFi2+fp32+approx", "bfloat16", 92],
+    ["HiFi4+fp32+approx", "bfloat16", 300],
     ["default", "float32", 92],
     ["HiFi3+fp32", "float32", 92],
     ["HiFi3+fp32", "float32", 2100],

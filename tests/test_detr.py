@@ -142,6 +142,7 @@ def test_accuracy_at_full_size(device, photos):
     total = sum(
         (check_photo(port, session(image), original(image)) for image in map(load_image, photos[:40])), Verdict()
     )
+    print(total)
     assert total.faults == [], str(total)
     assert total.detections.share >= 0.985
     assert total.detections.mean_iou >= 0.98

@@ -37,10 +37,19 @@ def output_shapes(model, weights, arch, sizes):
         yield {name: values.shape for name, values in session(Image.new("RGB", size)).outputs.items()}
 
 
-@pytest.mark.parametrize("arch", CHIPS)
-def test_detr_fits_at_full_size(arch):
+@pytest.mark.parametrize(
+    ("arch", "size"),
+    [
+        ("blackhole", (1333, 800)),
+        ("wormhole", (800, 1333)),
+        pytest.param("blackhole", (800, 1333), marks=pytest.mark.slow),
+        pytest.param("wormhole", (1333, 800), marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_detr_fits_at_full_size(arch, size):
     shapes = {"logits": (1, 1, 100, 92), "scores": (1, 1, 100, 92), "boxes": (1, 1, 100, 4)}
-    assert list(in_child(output_shapes, "detr", None, arch, [(1333, 800), (800, 1333)])) == [shapes] * 2
+    assert list(in_child(output_shapes, "detr", None, arch, [size])) == [shapes]
 
 
 @pytest.mark.parametrize("arch", CHIPS)

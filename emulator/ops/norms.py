@@ -26,12 +26,10 @@ def _inverted(total: Lanes, math: Math) -> Lanes:
     return formats.pack(unit.store(inverse), math.scratch)
 
 
-def _exponentials(x: Lanes, *largest: Lanes, math: Math) -> Lanes:
+def _exponentials(x: Lanes, *largest: Lanes, math: Math, dtype: DataType) -> Lanes:
     unit = math.vector_unit
     held = fpu.subtract(x, largest[0], math.accumulator) if largest else formats.unpack(x)
-    return formats.pack(
-        unit.store((functions.fast_exp if math.approximate else functions.exp)(unit, held)), math.scratch
-    )
+    return formats.pack(unit.store((functions.fast_exp if math.approximate else functions.exp)(unit, held)), dtype)
 
 
 def _rows(x: Tensor) -> np.ndarray:
@@ -66,7 +64,8 @@ def softmax(
         rows = rows.copy()
         rows[:, width:] = -np.inf
     largest = [rows.max(-1, keepdims=True)] if numeric_stable else []
-    weights = apply(_exponentials, rows, *largest, math=math)
+    kept_as = DataType.BFLOAT16 if compute_kernel_config is None and x.dtype is not FP32 else math.scratch
+    weights = apply(_exponentials, rows, *largest, math=math, dtype=kept_as)
     totals = matrix.row_sums(weights, weights.shape[-1], 1.0, math.phases, math.accumulator)
     data = apply(multiplied, weights, apply(_inverted, totals, math=math), out=weights, math=math, dtype=x.dtype)
     return x.like(data, memory_config=memory_config)
