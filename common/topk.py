@@ -4,11 +4,13 @@ On the device only the *values* of ``ttnn.sort`` are used: its order of ties is 
 float32 on some releases, and ``ttnn.max`` rounds.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttport.common.gather import select
+from ttport.common.padding import pad
 from ttport.common.tensors import (
     Device,
     Tensor,
@@ -24,11 +26,18 @@ from ttport.common.tensors import (
 from ttport.rules.errors import BadInputError
 
 _EXACT_INTEGERS = 2**24
+_ONE_CORE_SORT = 2048  # ttnn spreads a wider row over all cores, which ttsim does not finish in ten minutes
 
 
 def top_values(x: Tensor, k: int = 1, largest: bool = True) -> Tensor:
     """The ``k`` largest values of each row of a device tensor, in order."""
-    return narrow(api(x).sort(tiled(x), -1, descending=largest)[0], -1, 0, k)
+    ttnn, (*leading, width) = api(x), x.shape
+    if width <= _ONE_CORE_SORT or 2 * k > _ONE_CORE_SORT:
+        return narrow(ttnn.sort(tiled(x), -1, descending=largest)[0], -1, 0, k)
+    parts = math.ceil(width / _ONE_CORE_SORT)
+    padded = pad(x, [0] * len(leading) + [parts * _ONE_CORE_SORT - width], -math.inf if largest else math.inf)
+    finalists = top_values(ttnn.reshape(padded, (-1, 1, parts, _ONE_CORE_SORT)), k, largest)
+    return top_values(ttnn.reshape(finalists, (*leading, parts * k)), k, largest)
 
 
 class Ranking(NamedTuple):

@@ -32,20 +32,7 @@ def test_detect_needs_no_torch_and_one_bad_photo_loses_nothing(tmp_path):
     (tmp_path / "b" / "broken\x1b[2J.png").write_text("not one either")
     Image.new("RGB", (900, 1)).save(tmp_path / "a" / "line.png")
     blocked = "sys.modules.update(torch=None, ttnn=None, transformers=None)"
-    arguments = (
-        "detect",
-        "detr",
-        "a",
-        "b",
-        "--target",
-        "emulator",
-        "--size",
-        160,
-        "--json",
-        "found.json",
-        "--out",
-        "drawn",
-    )
+    arguments = ["detect", "detr", "a", "b", "--target=emulator", "--size=224", "--json=found.json", "--out=drawn"]
     run = ttport(*arguments, before=blocked, cwd=tmp_path)
 
     assert run.returncode == 1

@@ -143,3 +143,11 @@ def test_collating_nothing_and_too_much():
     assert collate.collate_boxes(targets()[1:], None)[1].shape == (1, 0)
     with pytest.raises(BadInputError, match="image 0 has masks"):
         collate.collate_masks(targets(), "cpu", 2, 8, 10)
+
+
+@pytest.mark.parametrize(("count", "k"), [(2049, 1), (4420, 512), (9000, 1023), (2500, 1100)])
+def test_top_k_of_rows_too_wide_for_one_sort(device, rng, count, k):
+    scores = -rng.integers(1, 300, (2, count)).astype("f")  # tied, and below any padding of zeros
+    values, indices = map(download, topk(upload(scores, device, "float32"), k))
+    np.testing.assert_array_equal(indices, np.argsort(-scores, kind="stable")[:, :k])
+    np.testing.assert_array_equal(values, -np.sort(-scores)[:, :k])

@@ -93,20 +93,24 @@ class DeviceNms:
     def _picked(self, ranking: Ranking, planes: list[Tensor]) -> Tensor:
         """Each candidate's index, and then its values in ``planes``."""
         ttnn, batch = api(ranking.picks), ranking.picks.shape[0]
-        positions = self.top.positions if batch == 1 else ttnn.repeat(self.top.positions, (batch, 1, 1, 1))
+        positions = _for_each_image(self.top.positions, batch)
         stacked = ttnn.concat([positions, *planes], 1) if planes else positions
         return ttnn.permute(select(ttnn.permute(stacked, (0, 2, 1, 3)), ranking.picks), (0, 2, 1, 3))
 
     def _suppress(self, beats: Tensor, scores: Tensor, ranking: Ranking, picked: Tensor) -> Selection:
         ttnn, k = api(beats), self.top.k
         beats, best = beats * self.better, narrow(ranking.values, -1, 0, k)
-        before = kept = ones = ttnn.maximum(ttnn.eq(best, best), self.ones)  # one row for each image
+        before = kept = ones = _for_each_image(self.ones, best.shape[0])
         for _ in range(self.rounds):
             before, kept = kept, ttnn.eq(matmul(kept, beats, precision=_COUNTING), 0.0)
         runner_up = narrow(ranking.values, -1, k, 1) if k < self.top.count else self.nothing
         nan_scores = ttnn.sum(ttnn.ne(scores, scores), -1, keepdim=True)
         packed = ttnn.concat([best, kept, before, ones * runner_up, ones * nan_scores, picked], 1)
         return Selection(packed, beats, self.iou_threshold)
+
+
+def _for_each_image(row: Tensor, batch: int) -> Tensor:
+    return row if batch == 1 else api(row).repeat(row, (batch, 1, 1, 1))
 
 
 def _quotient_above(top: Tensor, bottom: Tensor, limit: np.float32) -> Tensor:

@@ -13,6 +13,7 @@ from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.configs import (
+    BufferType,
     Conv2dConfig,
     Conv2dSliceConfig,
     Layout,
@@ -50,7 +51,9 @@ def _prepared(weight: Tensor, problem: Problem, groups: int, order: Order, devic
         return weight
     (rows, columns), outputs, inputs = problem.window.kernel, problem.out_channels, problem.in_channels // groups
     require(not weight.is_tiled, "host weights need ROW_MAJOR_LAYOUT")
-    require(weight.shape == (outputs, inputs, rows, columns), f"the weights {weight.shape} do not fit the arguments")
+    fits = weight.shape.rank == 4 and weight.shape[:2] == (outputs, inputs)
+    require(fits, f"the weights {weight.shape} do not fit the arguments")
+    modelled(weight.shape[2:] == (rows, columns), f"conv2d with weights {weight.shape} of another kernel_size")
     dense = np.zeros((rows * columns * order.channels + GROUP, whole_tiles(outputs)), np.float32)
     by_tap = dense[:-GROUP].reshape(rows * columns, order.channels, -1)
     for group, filters in enumerate(weight.values.reshape(groups, -1, inputs, rows * columns)):
@@ -133,6 +136,8 @@ def conv2d(
 
     pointwise = (window.kernel, window.stride, window.padding) == ((1, 1), (1, 1), (0, 0, 0, 0))
     is_matmul = pointwise and config.shard_layout is not WIDTH
+    reshaped = not is_matmul and slice_config is None and x.memory_config().buffer_type is BufferType.DRAM
+    require(not reshaped or x.shape[-1] == in_channels, f"{x.shape} does not have {in_channels} channels")
     order = Order(1, whole_tiles(in_channels), True) if is_matmul else _order(problem, config, slice_config)
     weights, bias = (
         _prepared(weight_tensor, problem, groups, order, device),

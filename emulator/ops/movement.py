@@ -175,8 +175,8 @@ def concat(tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConf
     axis, rank = axis_of(dim, first.shape.rank), first.shape.rank
     for x in tensors:
         require(x.device(), "the tensors must be on the device")
-        require(x.dtype is first.dtype, "the tensors must share a dtype")
         modelled(x.layout is first.layout, "concat of tiled with row-major tensors")
+        require(x.dtype is first.dtype, "the tensors must share a dtype")
         others = [np.delete(shape, axis).tolist() for shape in (x.shape, first.shape) if len(shape) == rank]
         require(len(others) == 2 and others[0] == others[1], f"{x.shape} does not fit {first.shape}")
     result = _moved(first, np.concatenate([x.values for x in tensors], axis), memory_config)

@@ -97,6 +97,7 @@ def layer_norm(
     memory_config: MemoryConfig | None = None,
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
 ) -> Tensor:
+    modelled(input_tensor.is_tiled, "layer_norm of a row-major tensor")
     x, rows, width = input_tensor, _rows(input_tensor), input_tensor.shape[-1]
     modelled(width <= _WIDEST_LAYER_NORM, f"layer_norm over more than {_WIDEST_LAYER_NORM} values")
     math = math_of(compute_kernel_config, Math(x.platform, 4, True))
