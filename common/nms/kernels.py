@@ -12,7 +12,7 @@ _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 def falling_order(scores: np.ndarray) -> np.ndarray:
     """A stable argsort, largest first."""
     count = len(scores)
-    order = np.arange(count)
+    order = np.arange(count, dtype=np.uint32)  # unsigned indices skip the test for negative ones
     if count <= _FEW:  # count the scores that come before each one; the compiler vectorises that
         for i in range(count):
             place = 0
@@ -22,19 +22,23 @@ def falling_order(scores: np.ndarray) -> np.ndarray:
         return order
     digits = (scores + scores.dtype.type(0)).view(np.uint8).reshape(count, -1)  # adding 0 makes -0 equal to 0
     width, spare = digits.shape[1], np.empty_like(order)
-    tallies = np.zeros((width, 256), np.int64)
-    for i in range(count):  # as bytes that sort from the largest float to the smallest
-        flip = 0 if digits[i, width - 1] >= 128 else 255
-        for byte in range(width):
-            digits[i, byte] ^= flip & 127 if byte == width - 1 else flip
-            tallies[byte, digits[i, byte]] += 1
+    places = np.empty(256, np.uint32)
     for byte in range(width):
-        places = np.cumsum(tallies[byte]) - tallies[byte]
-        if tallies[byte].max() < count:
-            for i in order:
-                spare[places[digits[i, byte]]] = i
-                places[digits[i, byte]] += 1
-            order, spare = spare, order
+        places[:] = 0
+        for i in range(count):  # as bytes that sort from the largest float to the smallest
+            flip = 0 if digits[i, width - 1] >= 128 else 127 if byte == width - 1 else 255
+            digit = np.uint8(digits[i, byte] ^ flip)
+            digits[i, byte] = digit
+            places[digit] += 1
+        total = 0
+        for digit in range(256):
+            places[digit], total = total, total + places[digit]
+        for n in range(count):
+            i = order[n]
+            place = places[digits[i, byte]]
+            places[digits[i, byte]] = place + 1
+            spare[place] = i
+        order, spare = spare, order
     return order
 
 
@@ -76,16 +80,15 @@ def _grid(boxes: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, 
 
 
 @numba.njit(inline="always")
-def _cells_around(
-    box: np.ndarray, axis: int, axes: np.ndarray, cells: np.ndarray, reach: float
-) -> tuple[int, int, int]:
-    """Along one axis: the cell of the box's centre, and the first and last where a rival's may be."""
-    if cells[axis] == 1:
-        return 0, 0, 0
-    side, centre = np.float64(box[axis + 2]) - box[axis], (np.float64(box[axis + 2]) + box[axis]) / 2
-    radius = min(side * reach, (side + axes[axis, 2]) * 0.501) if side > 0 else 0.0
-    at, spread, last = (centre - axes[axis, 0]) * axes[axis, 1], radius * axes[axis, 1] + 1e-6, cells[axis] - 1.0
-    return int(min(at, last)), int(min(max(at - spread, 0.0), last)), int(min(at + spread, last))
+def _cells_around(low: float, high: float, axis: tuple, reach: float) -> tuple[int, int]:
+    """Along one axis: the first and last cell where a rival's centre may be. With no reach, the box's own cell."""
+    origin, per_unit, largest, last = axis
+    side, centre = np.float64(high) - low, (np.float64(high) + low) / 2
+    if last == 0:
+        return 0, 0
+    at = (centre - origin) * per_unit
+    spread = min(side * reach, (side + largest) * 0.501) * per_unit + 1e-6 if side > 0 and reach > 0 else 0.0
+    return int(min(max(at - spread, 0.0), last)), int(min(at + spread, last))
 
 
 @_compiled
@@ -105,28 +108,33 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, threshol
 
     # Each cell owns as many slots as it has boxes, so memory is linear, and fills them with the kept ones.
     axes, cells, reach = _grid(boxes, threshold)
-    starts = np.zeros(cells[0] * cells[1] + 1, np.int32)
-    for box in boxes:
-        starts[
-            _cells_around(box, 1, axes, cells, 0.0)[0] * cells[0] + _cells_around(box, 0, axes, cells, 0.0)[0] + 1
-        ] += 1
+    across, down = (
+        (axes[0, 0], axes[0, 1], axes[0, 2], cells[0] - 1.0),
+        (axes[1, 0], axes[1, 1], axes[1, 2], cells[1] - 1.0),
+    )
+    starts, homes, columns = np.zeros(cells[0] * cells[1] + 1, np.int32), np.empty(count, np.uint32), cells[0]
+    for i in range(count):
+        row = _cells_around(boxes[i, 1], boxes[i, 3], down, 0.0)[0]
+        homes[i] = row * columns + _cells_around(boxes[i, 0], boxes[i, 2], across, 0.0)[0]
+        starts[homes[i] + np.uint32(1)] += 1
     for cell in range(1, len(starts)):
         starts[cell] += starts[cell - 1]
     ends, held, classes, total = starts.copy(), np.empty((5, count), boxes.dtype), np.empty(count, np.int64), 0
 
     for i in falling_order(scores):
-        b, label = boxes[i], labels[i] if len(labels) else 0
-        box = (b[0], b[1], b[2], b[3], (b[2] - b[0]) * (b[3] - b[1]))
-        column, first_column, last_column = _cells_around(b, 0, axes, cells, reach)
-        row, first_row, last_row = _cells_around(b, 1, axes, cells, reach)
-        home = row * cells[0] + column
-        beaten = _beaten(held, classes, starts[home], ends[home], box, label, limit)
-        for y in range(first_row, last_row + 1):
-            if beaten:
-                break
-            for cell in range(y * cells[0] + first_column, y * cells[0] + last_column + 1):
+        left, top, right, bottom = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
+        box, home = (left, top, right, bottom, (right - left) * (bottom - top)), homes[i]
+        label = labels[i] if len(labels) else 0
+        if _beaten(held, classes, starts[home], ends[home], box, label, limit):
+            continue
+        first_column, last_column = _cells_around(left, right, across, reach)
+        y, last_row = _cells_around(top, bottom, down, reach)
+        beaten = False
+        while y <= last_row and not beaten:
+            for cell in range(np.uint64(y * columns + first_column), np.uint64(y * columns + last_column + 1)):
                 if cell != home and starts[cell] < ends[cell]:
                     beaten |= _beaten(held, classes, starts[cell], ends[cell], box, label, limit)
+            y += 1
         if not beaten:
             slot = ends[home]
             held[0, slot], held[1, slot], held[2, slot], held[3, slot], held[4, slot] = box
