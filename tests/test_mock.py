@@ -13,7 +13,6 @@ from ttport.common.nms import DeviceNms
 from ttport.common.tensors import upload
 from ttport.models import load_port
 from ttport.models.run import Session
-from ttport.rules.platforms import CHIPS
 from ttport.targets import api, open_device, resolve
 from ttport.targets.child import in_child
 
@@ -41,7 +40,7 @@ def output_shapes(model, weights, arch, sizes):
     ("arch", "size"),
     [
         ("blackhole", (1333, 800)),
-        ("wormhole", (800, 1333)),
+        pytest.param("wormhole", (800, 1333), marks=pytest.mark.slow),
         pytest.param("blackhole", (800, 1333), marks=pytest.mark.slow),
         pytest.param("wormhole", (1333, 800), marks=pytest.mark.slow),
     ],
@@ -52,7 +51,7 @@ def test_detr_fits_at_full_size(arch, size):
     assert list(in_child(output_shapes, "detr", None, arch, [size])) == [shapes]
 
 
-@pytest.mark.parametrize("arch", CHIPS)
+@pytest.mark.parametrize("arch", [pytest.param("blackhole", marks=pytest.mark.slow), "wormhole"])
 @pytest.mark.parametrize("model", ["ultraface-slim", "ultraface-rfb"])
 def test_ultraface_fits(model, arch, face_weights):
     assert list(in_child(output_shapes, model, face_weights[model], arch, [(320, 240)])) == [
