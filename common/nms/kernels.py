@@ -31,8 +31,8 @@ def falling_order(scores: np.ndarray) -> np.ndarray:
             digits[i, byte] = digit
             places[digit] += 1
         total = 0
-        for digit in range(256):
-            places[digit], total = total, total + places[digit]
+        for value in range(256):
+            places[value], total = total, total + places[value]
         for n in range(count):
             i = order[n]
             place = places[digits[i, byte]]
