@@ -6,7 +6,7 @@ import numpy as np
 
 from ttport.common.linear import matmul
 from ttport.common.precision import FLOAT32
-from ttport.common.tensors import Tensor, api, as_array, cast, is_device_tensor, same_kind, tiled
+from ttport.common.tensors import Tensor, api, as_array, cast, is_device_tensor, row_major, same_kind, tiled
 
 
 def gather(values: Any, index: Any) -> Any:
@@ -19,13 +19,32 @@ def gather(values: Any, index: Any) -> Any:
     return same_kind(np.take_along_axis(as_array(values), as_array(index), -1), values, keep_dtype=True)
 
 
-def select(values: Tensor, picks: Tensor) -> Tensor:
-    """float32 ``[batch, 1, C, N]`` times ``[batch, 1, N, k]`` with one 1 in each column, without rounding.
-
-    The matrix unit reads 11 bits of a value, so it gets each in three parts. That is exact from 2**-90 to 2**127.
-    """
+def _in_three_parts(values: Tensor) -> list[Tensor]:
+    """Tiled float32 as terms that bfloat16 holds, smallest first. Their sum is exact from 2**-90 to 2**127."""
     first = cast(cast(values, "bfloat16"), "float32")
     rest = values - first
     second = cast(cast(rest, "bfloat16"), "float32")
-    low, middle, high = (matmul(part, picks, precision=FLOAT32) for part in (rest - second, second, first))
+    return [rest - second, second, first]
+
+
+def select(values: Tensor, picks: Tensor) -> Tensor:
+    """float32 ``[batch, 1, C, N]`` times ``[batch, 1, N, k]`` with one 1 in each column, without rounding.
+
+    The matrix unit reads 11 bits of a value, so it gets each in three parts.
+    """
+    low, middle, high = (matmul(part, picks, precision=FLOAT32) for part in _in_three_parts(values))
+    return low + middle + high
+
+
+def rows(table: Tensor, index: Tensor) -> Tensor:
+    """Tiled ``[a, b, C]``: the rows of ``[..., C]``, counted through its leading dimensions, at uint32 ``[a, b]``.
+
+    ttnn looks up bfloat16 only, so float32 goes in three parts.
+    """
+    ttnn = api(table)
+    table = ttnn.reshape(table, (-1, table.shape[-1]))
+    if table.dtype != ttnn.float32:
+        return ttnn.embedding(row_major(index), row_major(table), layout=ttnn.TILE_LAYOUT)
+    parts = _in_three_parts(tiled(table))
+    low, middle, high = (cast(rows(cast(part, "bfloat16"), index), "float32") for part in parts)
     return low + middle + high

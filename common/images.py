@@ -92,6 +92,17 @@ def stretch(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     return (total >> 2).astype(np.uint8)
 
 
+def interpolate(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """``[H, W, C]`` resized to float32 as torch's bilinear mode does, with no antialiasing."""
+    for axis, wanted in enumerate((height, width)):
+        size = pixels.shape[axis]
+        source = ((np.arange(wanted) + 0.5) * (size / wanted) - 0.5).clip(0)
+        first = source.astype(np.intp)
+        share = (source - first).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        pixels = pixels.take(first, axis) * (1 - share) + pixels.take(first + 1, axis, mode="clip") * share
+    return pixels
+
+
 def normalize(pixels: np.ndarray | Image.Image, mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
     """8-bit ``[..., 3]`` to float32 ``(pixels / 255 - mean) / std``."""
     result = np.multiply(np.asarray(pixels), 1 / (255 * np.array(std)), dtype=np.float32)

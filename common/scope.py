@@ -1,6 +1,7 @@
 """Building a model's layers by name: each finds its weights and its precision under the checkpoint's own name."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -9,10 +10,11 @@ import numpy as np
 
 from ttport.common.attention import MultiHeadAttention
 from ttport.common.conv import Conv2d
+from ttport.common.deformable_attention import DeformableAttention
 from ttport.common.linear import Linear
 from ttport.common.norm import LayerNorm
 from ttport.common.precision import Plan, Precision
-from ttport.common.tensors import Device
+from ttport.common.tensors import Device, Tensor
 from ttport.common.weights import fold_batch_norm
 
 Value = TypeVar("Value")
@@ -68,6 +70,23 @@ class Scope:
     def layer_norm(self, epsilon: float = 1e-5) -> LayerNorm:
         return LayerNorm(self.device, *self.parameters(), epsilon=epsilon, precision=self.precision)
 
+    def mlp(self) -> Callable[[Tensor], Tensor]:
+        """The linear layers under ``layers``, with a ReLU after all but the last."""
+        *hidden, last = (self / "layers").numbered()
+        return sequence(*(layer.linear(relu=True) for layer in hidden), last.linear())
+
     def attention(self, heads: int) -> MultiHeadAttention:
-        q, k, v, out = ((self / f"{name}_proj").parameters() for name in ("q", "k", "v", "out"))
+        names = ("q_proj", "k_proj", "v_proj", "o_proj" if "o_proj" in self else "out_proj")
+        q, k, v, out = ((self / name).parameters() for name in names)
         return MultiHeadAttention(self.device, q, k, v, out, heads=heads, precision=self.precision)
+
+    def deformable_attention(self, heads: int, levels: int = 1) -> DeformableAttention:
+        names = ("sampling_offsets", "attention_weights", "value_proj", "output_proj")
+        offsets, weights, value, out = ((self / name).parameters() for name in names)
+        return DeformableAttention(
+            self.device, offsets, weights, value, out, heads=heads, levels=levels, precision=self.precision
+        )
+
+
+def sequence(*layers: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda x: functools.reduce(lambda value, layer: layer(value), layers, x)

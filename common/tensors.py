@@ -131,3 +131,8 @@ def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
     starts, ends = [0] * len(x.shape), list(x.shape)
     starts[dim], ends[dim] = start, start + length
     return x if ends[dim] - start == x.shape[dim] else api(x).slice(x, starts, ends)
+
+
+def for_each_image(x: Tensor, batch: int) -> Tensor:
+    """Four dimensions with a batch of 1 repeated, or as they are if they have that batch."""
+    return x if x.shape[0] == batch else api(x).repeat(x, (batch, 1, 1, 1))

@@ -17,6 +17,7 @@ from ttport.common.tensors import (
     api,
     as_array,
     cast,
+    for_each_image,
     is_device_tensor,
     narrow,
     same_kind,
@@ -66,6 +67,13 @@ class TopK:
         keys = ttnn.sum(ttnn.gt(best, scores), -2, keepdim=True) + self.tie_breaks
         return Ranking(values, ttnn.eq(ttnn.transpose(keys, -2, -1), top_values(keys, self.k, largest=False)))
 
+    def pick(self, ranking: Ranking, *planes: Tensor) -> Tensor:
+        """``[batch, 1 + C, 1, k]``: the index of each of the best, then its values in float32 ``[batch, C, 1, N]``."""
+        ttnn = api(ranking.picks)
+        positions = for_each_image(self.positions, ranking.picks.shape[0])
+        stacked = ttnn.concat([positions, *planes], 1) if planes else positions
+        return ttnn.permute(select(ttnn.permute(stacked, (0, 2, 1, 3)), ranking.picks), (0, 2, 1, 3))
+
 
 def topk(scores: Any, k: int) -> tuple[Any, Any]:
     """Values and indices along the last dimension, best first. Device indices are uint32."""
@@ -96,6 +104,6 @@ def _on_device(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     ttnn, (*leading, count) = api(scores), scores.shape
     top = TopK(scores.device(), count, k)
     ranking = top(ttnn.reshape(cast(tiled(scores), "float32"), (-1, 1, 1, count)))
-    indices = select(ttnn.repeat(top.positions, (ranking.picks.shape[0], 1, 1, 1)), ranking.picks)
+    indices = top.pick(ranking)
     values = cast(narrow(ranking.values, -1, 0, k), scores.dtype.name.lower())
     return ttnn.reshape(values, (*leading, k)), cast(ttnn.reshape(indices, (*leading, k)), "uint32")

@@ -1,5 +1,6 @@
 """C4: finding and loading checkpoints, and folding batch norm into convolutions."""
 
+import argparse
 import json
 import pickle
 from collections.abc import Mapping
@@ -72,7 +73,10 @@ def _load_torch(path: Path) -> Mapping[str, Any]:
         import torch
     except ImportError:
         raise MissingExtraError(f"reading {path} needs torch: pip install torch") from None
-    state = torch.load(path, map_location="cpu", weights_only=True)
+    with torch.serialization.safe_globals([argparse.Namespace]):  # training scripts store their arguments so
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    if isinstance(state, Mapping):
+        state = next((state[key] for key in ("model", "state_dict") if key in state), state)
     if not isinstance(state, Mapping) or not all(isinstance(value, torch.Tensor) for value in state.values()):
         raise ValueError("not a state dict")
     return state

@@ -56,6 +56,7 @@ from ttport.emulator.ops.movement import nlp_create_qkv_heads as _create_heads
 from ttport.emulator.ops.norms import layer_norm, softmax
 from ttport.emulator.ops.pool import avg_pool2d, max_pool2d
 from ttport.emulator.ops.reductions import max, mean, sum
+from ttport.emulator.ops.sampling import embedding, grid_sample
 from ttport.emulator.ops.selection import gather, sort, topk
 from ttport.emulator.ops.transfer import (
     clone,
@@ -72,6 +73,7 @@ from ttport.emulator.ops.transfer import (
 from ttport.emulator.ops.unary import (
     abs,
     clamp,
+    cos,
     exp,
     floor,
     gelu,
@@ -82,6 +84,7 @@ from ttport.emulator.ops.unary import (
     rsqrt,
     sigmoid,
     silu,
+    sin,
     sqrt,
     tanh,
 )

@@ -12,6 +12,7 @@ PORTS = {
     "detr": "ttport.models.detr.port:DetrPort",
     "ultraface-slim": "ttport.models.ultraface.port:SlimPort",
     "ultraface-rfb": "ttport.models.ultraface.port:RfbPort",
+    "rf-detr": "ttport.models.rf_detr.port:RfDetrPort",
 }
 
 

@@ -26,6 +26,8 @@ class Result:
     outputs: Arrays
     stages: Arrays = field(default_factory=dict)
     detections: Detections | None = None  # from an original that has its own post-processing, down to a score of 0
+    # From an original whose queries may come in another order: given the port's result, its own in that order.
+    aligned_to: "Callable[[Result], Result] | None" = None
 
 
 @dataclass(frozen=True)

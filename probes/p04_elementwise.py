@@ -51,6 +51,12 @@ def unary_float32(t: Rig, op: str) -> Outcome:
     return getattr(t.ttnn, op)(t.up(x, "float32")), UNARY[op](x)
 
 
+@probe.sweep(["sin", "cos"], DTYPES)
+def trigonometry(t: Rig, op: str, dtype: str) -> Outcome:
+    x = np.vstack([t.normal(40, 50, dtype=dtype, scale=4), t.wide(20, 50, dtype=dtype, exponents=(-30, 10))])
+    return getattr(t.ttnn, op)(t.up(x, dtype)), getattr(np, op)(x)
+
+
 @probe.case(tolerance=0.05)
 def fast_exp(t: Rig) -> Outcome:
     x = t.uniform(40, 50, low=-100, high=10)

@@ -2,14 +2,17 @@
 
 import numpy as np
 
+from ttport.common.grid_sample import FixedSampler
 from ttport.probes import Outcome, Probe, Rig
 from ttport.probes.kit import references
+from ttport.rules.errors import NotModelledError
 
 probe = Probe("P9", "grid_sample and deformable attention", "A sample is the bilinear mix of its four neighbours.")
 
 
 @probe.case(["bfloat16", 53, "default"], ["bfloat16", 128, "default"], ["float32", 53, "default"])
 @probe.case(["float32", 53, "HiFi4+fp32"], ["float32", 53, "LoFi"], tolerance=0.03)
+@probe.case(["bfloat16", 53, "HiFi4+fp32"], ["float32", 53, "HiFi3+fp32"])
 def fractional_points(t: Rig, grid_dtype: str, size: int, mode: str) -> Outcome:
     """The reference takes the grid before it is rounded, as the original model would."""
     x, grid = t.normal(1, size, size, 32), t.uniform(1, 12, 20, 2, dtype="float32", low=-1.05, high=1.05)
@@ -17,6 +20,21 @@ def fractional_points(t: Rig, grid_dtype: str, size: int, mode: str) -> Outcome:
         t.up(x, layout="row_major"), t.up(grid, grid_dtype, "row_major"), compute_kernel_config=t.config(mode)
     )
     return result, references.grid_sample(x, grid)
+
+
+@probe.case()
+def aligned_corners(t: Rig) -> Outcome:
+    """Channels that the kernel takes in several pieces, with values of many sizes."""
+    x = t.wide(2, 7, 12, 288, exponents=(-8, 8))
+    grid = t.uniform(2, 5, 6, 2, dtype="float32", low=-1.2, high=1.2)
+    result = t.ttnn.grid_sample(t.up(x, layout="row_major"), t.up(grid, "float32", "row_major"), align_corners=True)
+    return result, references.grid_sample(x, grid * [11 / 12, 6 / 7])
+
+
+@probe.case()
+def precomputed(t: Rig) -> Outcome:
+    x, (columns, rows) = t.normal(2, 9, 11, 32), t.uniform(2, 2, 5, 6, dtype="float32", low=-2, high=12)
+    return FixedSampler(t.device, columns, rows, (9, 11))(t.up(x)), references.bilinear(x, columns, rows)
 
 
 @probe.case(32, 53, tolerance=0)
@@ -70,6 +88,25 @@ def deformable_attention(t: Rig, size: int) -> Outcome:
         *(t.up(a, layout="row_major") for a in (values, grid, weights))
     )
     return result, (references.grid_sample(values, grid).reshape(2, 32, 4, 32) * weights[..., None]).sum(2)
+
+
+@probe.case("locations", "offsets", tolerance=0.005)
+def fused_msda(t: Rig, given: str) -> Outcome:
+    """Newer fused ops. One takes bfloat16 locations, the other float32 points and bfloat16 offsets of a few pixels."""
+    if not hasattr(t.ttnn.experimental, "fused_msda"):
+        raise NotModelledError("this ttnn lacks the op")
+    values, points = t.normal(1, 53 * 53, 1, 32), t.uniform(1, 32, 1, 2, dtype="float32")
+    offsets = t.normal(1, 32, 1, 1, 4, 2, dtype="float32", scale=4)
+    weights = t.rounded(references.softmax(t.normal(1, 32, 1, 1, 4)), "bfloat16")
+    locations = points[:, :, :, None, None] + offsets / 53
+    value, shares = (t.up(x, layout="row_major") for x in (values, weights))
+    if given == "locations":
+        result = t.ttnn.experimental.fused_msda(value, t.up(locations, layout="row_major"), shares, [(53, 53)])
+    else:
+        places = t.up(points, "float32", "row_major"), t.up(offsets, layout="row_major")
+        result = t.ttnn.experimental.fused_msda_from_offsets(value, *places, shares, [(53, 53)])
+    samples = references.grid_sample(values.reshape(1, 53, 53, 32), 2 * locations[:, :, 0, 0] - 1)
+    return result, (samples * weights.reshape(1, 32, 4, 1)).sum(2)
 
 
 if __name__ == "__main__":

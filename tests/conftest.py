@@ -52,6 +52,13 @@ def face_weights(data):
     return {f"ultraface-{name}": str(data / "ssd" / f"ultraface-{name}-320") for name in ("slim", "rfb")}
 
 
+@pytest.fixture(scope="session")
+def rf_detr_weights(tmp_path_factory):
+    import seeded_rf_detr
+
+    return seeded_rf_detr.write(tmp_path_factory.mktemp("rf-detr"))
+
+
 @pytest.fixture(scope="module")
 def device(tt_target, tt_device):
     """The target that --tt-target names, for tests that check values."""

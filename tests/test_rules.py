@@ -6,14 +6,28 @@ Run it with --tt-target sim or card to prove that on real ttnn.
 import numpy as np
 import pytest
 
-from ttport.common import attention, boxes, conv, gather, linear, norm, padding, pool, tensors, topk
+from ttport.common import (
+    attention,
+    boxes,
+    conv,
+    gather,
+    grid_sample,
+    linear,
+    norm,
+    padding,
+    pool,
+    sampler,
+    tensors,
+    topk,
+)
+from ttport.common.deformable_attention import multi_scale_deformable_attention
 from ttport.common.metrics import compare
 from ttport.common.nms import device_nms
 from ttport.common.tensors import download
 from ttport.probes import Rig
 from ttport.probes.kit import references, results, runner
 from ttport.probes.kit.probe import built_in
-from ttport.rules.catalogue import LACKS_OP, RULES
+from ttport.rules.catalogue import RULES
 from ttport.rules.errors import BadInputError
 from ttport.rules.platforms import PLATFORMS
 from ttport.targets import Target
@@ -191,12 +205,41 @@ def chain(t):
     return kept.indices, np.arange(0, 100, 2)
 
 
-# The sampling helpers, and the emulator's grid_sample that they need, do not exist yet.
-WITH_HELPERS = [rule for rule in RULES if not (rule.probe == "P9" and rule.in_emulator == LACKS_OP)]
+@remedy("bfloat16-grid")
+def bfloat16_grid(t):
+    x, grid = t.up(np.ones((1, 4, 4, 32)), layout="row_major"), t.up(np.zeros((1, 2, 2, 2)), layout="row_major")
+    return refused("float32", lambda: grid_sample.grid_sample(x, grid))
+
+
+@remedy("grid-sample-float32-input", "grid-sample-weights", within=0.0001)
+def float32_samples(t):
+    x, grid = t.normal(1, 53, 53, 32, dtype="float32"), t.uniform(1, 8, 8, 2, dtype="float32", low=-1, high=1)
+    return sampler.precise_sample(*(t.up(a, "float32", "row_major") for a in (x, grid))), references.grid_sample(
+        x, grid
+    )
+
+
+@remedy("grid-sample-whole-pixels", "grid-sample-nearest", "grid-sample-channels")
+def whole_pixels(t):
+    x = t.normal(1, 53, 53, 80)
+    return grid_sample.warp_affine(t.up(x, layout="row_major"), [1, 0, 0, 0, 1, 0]), x
+
+
+@remedy("fused-deformable-attention", within=0.003)
+def attended_samples(t):
+    x, locations = t.normal(1, 53, 53, 32), t.uniform(1, 32, 4, 2, dtype="float32")
+    weights = t.rounded(references.softmax(t.normal(1, 32, 4)), "bfloat16")
+    found = multi_scale_deformable_attention(
+        t.up(x.reshape(1, -1, 1, 32), layout="row_major"),
+        [(53, 53)],
+        t.up(locations[:, :, None, None], "float32", "row_major"),
+        t.up(weights[:, :, None, None], layout="row_major"),
+    )
+    return found, (references.grid_sample(x, 2 * locations - 1) * weights[..., None]).sum(2)
 
 
 @pytest.mark.parametrize("platform", PLATFORMS, ids=str)
-@pytest.mark.parametrize("rule", WITH_HELPERS, ids=lambda rule: rule.id)
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.id)
 def test_helper_avoids_the_fault(rule, platform, tt_target, device):
     if tt_target.name == "emulator":
         device = Target("emulator", platform).open()

@@ -34,10 +34,12 @@ def recorded_run(port_arguments, photo):
     yield results[0]
 
 
-@pytest.mark.parametrize("model", ["detr", "ultraface-slim", "ultraface-rfb"])
+@pytest.mark.parametrize("model", ["detr", "ultraface-slim", "ultraface-rfb", "rf-detr"])
 def test_every_op_of_a_port_has_the_emulators_bits(model, request):
     if model == "detr":
         arguments, photo = (model, None, 96), sample_photo()
+    elif model == "rf-detr":
+        arguments, photo = (model, request.getfixturevalue("rf_detr_weights"), 112), sample_photo()
     else:
         arguments = (model, request.getfixturevalue("face_weights")[model])
         photo = request.getfixturevalue("data") / "coco" / "images" / "000000005001.jpg"

@@ -85,7 +85,8 @@ def check_photo(
 ) -> Verdict:
     """Compare each of ``actual``'s stages, each output, and the detections."""
     threshold = port.threshold if threshold is None else threshold
-    ours, theirs = {**actual.stages, **actual.outputs}, {**expected.stages, **expected.outputs}
+    aligned = expected.aligned_to(actual) if expected.aligned_to else expected
+    ours, theirs = {**actual.stages, **actual.outputs}, {**aligned.stages, **aligned.outputs}
     names = [name for name in ours if exact or name in port.tolerances or name in actual.stages.keys() & theirs.keys()]
     if missing := port.tolerances.keys() - set(names):
         raise TTPortError(f"the port's result lacks {', '.join(missing)}; run it with stages=port.tolerances")

@@ -8,11 +8,10 @@ round that changes nothing proves the result.
 import numpy as np
 
 from ttport.common.boxes import overlap_and_union, require_float32, to_planes
-from ttport.common.gather import select
 from ttport.common.linear import matmul
 from ttport.common.nms.selection import Selection
 from ttport.common.precision import Precision
-from ttport.common.tensors import Device, Tensor, api, cast, narrow, tiled, upload
+from ttport.common.tensors import Device, Tensor, api, cast, for_each_image, narrow, tiled, upload
 from ttport.common.topk import Ranking, TopK, top_values
 from ttport.rules.errors import BadInputError
 
@@ -45,7 +44,7 @@ class DeviceNms:
         ttnn = api(planes)
         self._check(scores, planes, (4, 1, self.top.count))
         ranking = self.top(scores)
-        picked = self._picked(ranking, [require_float32(planes), *([] if labels is None else [labels])])
+        picked = self.top.pick(ranking, require_float32(planes), *([] if labels is None else [labels]))
         boxes = narrow(picked, 1, 1, 4)
         # Like torchvision, compare the float32 IoU with the float64 threshold.
         limit = np.float32(self.iou_threshold)
@@ -63,7 +62,7 @@ class DeviceNms:
         ranking, over = self.top(scores), ttnn.gt(ttnn.unsqueeze(tiled(ious), 1), self.iou_threshold)
         columns = matmul(over, ranking.picks, precision=_COUNTING)
         beats = matmul(ttnn.transpose(ranking.picks, -2, -1), columns, precision=_COUNTING)
-        return self._suppress(beats, scores, ranking, self._picked(ranking, []))
+        return self._suppress(beats, scores, ranking, self.top.pick(ranking))
 
     def from_masks(self, masks: Tensor, scores: Tensor) -> Selection:
         """From ``[batch, N, H, W]``, whose pixels are set where they are above 0.5."""
@@ -77,7 +76,7 @@ class DeviceNms:
         overlap = matmul(best, best, transpose_b=True, precision=_COUNTING)
         area = top_values(overlap)  # no mask overlaps another by more than its own area
         beats = _quotient_above(overlap, area + ttnn.transpose(area, -2, -1) - overlap, np.float32(self.iou_threshold))
-        return self._suppress(beats, scores, ranking, self._picked(ranking, []))
+        return self._suppress(beats, scores, ranking, self.top.pick(ranking))
 
     def _row(self, values: Tensor) -> Tensor:
         if len(values.shape) != 2 or values.shape[1] != self.top.count:
@@ -90,27 +89,16 @@ class DeviceNms:
                 f"shapes do not match: {list(items.shape)}, and {self.top.count} scores {list(scores.shape)}"
             )
 
-    def _picked(self, ranking: Ranking, planes: list[Tensor]) -> Tensor:
-        """Each candidate's index, and then its values in ``planes``."""
-        ttnn, batch = api(ranking.picks), ranking.picks.shape[0]
-        positions = _for_each_image(self.top.positions, batch)
-        stacked = ttnn.concat([positions, *planes], 1) if planes else positions
-        return ttnn.permute(select(ttnn.permute(stacked, (0, 2, 1, 3)), ranking.picks), (0, 2, 1, 3))
-
     def _suppress(self, beats: Tensor, scores: Tensor, ranking: Ranking, picked: Tensor) -> Selection:
         ttnn, k = api(beats), self.top.k
         beats, best = beats * self.better, narrow(ranking.values, -1, 0, k)
-        before = kept = ones = _for_each_image(self.ones, best.shape[0])
+        before = kept = ones = for_each_image(self.ones, best.shape[0])
         for _ in range(self.rounds):
             before, kept = kept, ttnn.eq(matmul(kept, beats, precision=_COUNTING), 0.0)
         runner_up = narrow(ranking.values, -1, k, 1) if k < self.top.count else self.nothing
         nan_scores = ttnn.sum(ttnn.ne(scores, scores), -1, keepdim=True)
         packed = ttnn.concat([best, kept, before, ones * runner_up, ones * nan_scores, picked], 1)
         return Selection(packed, beats, self.iou_threshold)
-
-
-def _for_each_image(row: Tensor, batch: int) -> Tensor:
-    return row if batch == 1 else api(row).repeat(row, (batch, 1, 1, 1))
 
 
 def _quotient_above(top: Tensor, bottom: Tensor, limit: np.float32) -> Tensor:

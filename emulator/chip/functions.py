@@ -308,3 +308,29 @@ def _normal_distribution(unit: VectorUnit, x: Lanes) -> Lanes:
     erf = unit.multiply(numerator, refined_reciprocal(unit, unit.polynomial(square, *below, 0.52367276, 1.0), 2))
     cumulative = unit.multiply_then_add(smaller(larger(erf, -1.0), 1.0), 0.5, 0.5)
     return where(cumulative == 0, 2.0**-25, cumulative)
+
+
+_WHOLE = 1.5 * 2**23  # adding it leaves the nearest whole number in the lowest bits
+_MINUS_PI = (-3.140625, -0.000967025757, -6.27711415e-07, -1.21542013e-10)  # in parts whose multiples are exact
+
+
+def _sine_of_rest(unit: VectorUnit, x: Lanes, count: Lanes, of_pi: float, parity: Lanes) -> Lanes:
+    """The sine of ``x - count * of_pi * pi``, negated where ``parity`` is odd."""
+    first, *others = (part * of_pi for part in _MINUS_PI)
+    x = unit.multiply_then_add(count, first, x)
+    for part in others:
+        x = unit.mad(count, part, x)
+    square, x = unit.multiply(x, x), x ^ parity << 31
+    long = (2.60610341e-06, -0.000198097783, 0.00833306927, -0.166666597)
+    curve = unit.polynomial(square, *(long if unit.fp32 else (-0.000188381673, 0.00832398329, -0.166665345)))
+    return unit.round(unit.mad(curve, unit.multiply(x, square), x))
+
+
+def sin(unit: VectorUnit, x: Lanes) -> Lanes:
+    turns = unit.mad(x, 0.318309873, _WHOLE)
+    return _sine_of_rest(unit, x, unit.add(turns, -_WHOLE), 1.0, turns)
+
+
+def cos(unit: VectorUnit, x: Lanes) -> Lanes:
+    turns = unit.add(unit.mad(x, 0.318309873, 0.5), _WHOLE)
+    return _sine_of_rest(unit, x, unit.mad(unit.add(turns, -_WHOLE), 2.0, -1.0), 0.5, turns)

@@ -85,8 +85,8 @@ class VectorUnit:
         nan_sign = where(is_nan(c) & ~is_nan(fmul(a, b)), c, a ^ b)
         return self._tidy(where(special | no_product, plain, result), nan_sign)
 
-    def multiply_then_add(self, x: Lanes, factor: Operand, addend: float) -> Lanes:
-        """For a constant addend, which some compilers fuse and others do not."""
+    def multiply_then_add(self, x: Lanes, factor: Operand, addend: Operand) -> Lanes:
+        """With a short constant, which some compilers fuse and others do not."""
         if self.platform.kernels.fuse_constants:
             return self.mad(x, factor, addend)
         return self.add(self.multiply(x, factor), addend)

@@ -40,6 +40,7 @@ def _unary(name: str, function: str | None = None, fast: str | None = None) -> C
 relu, neg, abs, floor = _unary("relu"), _unary("neg"), _unary("abs", "absolute"), _unary("floor")
 exp, log, reciprocal = _unary("exp", fast="fast_exp"), _unary("log"), _unary("reciprocal")
 sqrt, rsqrt = _unary("sqrt"), _unary("rsqrt")
+sin, cos = _unary("sin"), _unary("cos")
 sigmoid, silu, tanh, gelu = _unary("sigmoid"), _unary("silu"), _unary("tanh"), _unary("gelu")
 
 

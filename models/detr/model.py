@@ -86,8 +86,7 @@ class Detr:
         self.decoder = [DecoderLayer(layer, config.decoder_heads) for layer in (scope / "decoder.layers").numbered()]
         self.layernorm = (scope / "decoder.layernorm").layer_norm()
         self.classifier = (scope / "class_labels_classifier").linear()
-        *hidden, last = (scope / "bbox_predictor.layers").numbered()
-        self.bbox_predictor = [*(layer.linear(relu=True) for layer in hidden), last.linear()]
+        self.bbox_predictor = (scope / "bbox_predictor").mlp()
         self.constants = functools.lru_cache(1)(self._constants)
 
     def _constants(self, batch: int, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -116,6 +115,5 @@ class Detr:
         x = self.layernorm(x)
 
         logits = self.classifier(x)  # the last class is "no object"
-        for linear in self.bbox_predictor:
-            x = linear(x)
-        return {"logits": logits, "scores": softmax(logits), "boxes": ttnn.sigmoid(x)}  # boxes: cx, cy, w, h in 0..1
+        boxes = ttnn.sigmoid(self.bbox_predictor(x))  # cx, cy, w, h in 0..1
+        return {"logits": logits, "scores": softmax(logits), "boxes": boxes}

@@ -1,21 +1,16 @@
 """UltraFace on a TT device, from pixels to the boxes that survive NMS."""
 
-import functools
 from collections.abc import Callable
 
 from ttport.common.conv import FeatureMap
 from ttport.common.multibox import BoxDecoder, class_scores
 from ttport.common.nms import DeviceNms
 from ttport.common.priors import make_priors
-from ttport.common.scope import Scope
+from ttport.common.scope import Scope, sequence
 from ttport.common.tensors import Tensor, add_relu, api, concat, narrow, permute
 from ttport.models.ultraface import config
 
 Layer = Callable[[FeatureMap], FeatureMap]
-
-
-def sequence(*layers: Layer) -> Layer:
-    return lambda x: functools.reduce(lambda value, layer: layer(value), layers, x)
 
 
 def depthwise(scope: Scope, norm: Scope | None = None, stride: int = 1) -> Layer:

@@ -1,0 +1,92 @@
+"""C24: modulated deformable convolution (DCNv2), as one ``grid_sample`` of every tap and one matmul over them."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from ttport.common.conv import FeatureMap, Pair, output_size, pair
+from ttport.common.grid_sample import grid_sample, pad_channels, pixel_to_grid
+from ttport.common.linear import Linear, matmul
+from ttport.common.precision import ACCURATE, FLOAT32, Precision
+from ttport.common.tensors import Device, Tensor, api, as_array, cast, row_major, tiled, upload
+from ttport.rules.errors import BadInputError
+
+_TRUNCATION_GROWTH = 1 + 2**-8 * 0.72  # grid_sample cuts its weights to bfloat16, which shrinks every sample
+
+
+class DeformConv2d:
+    """As ``torchvision.ops.deform_conv2d``, from its weight ``[out, in / groups, height, width]``."""
+
+    def __init__(
+        self,
+        device: Device,
+        weight: Any,
+        bias: Any = None,
+        *,
+        stride: int | Pair = 1,
+        padding: int | Pair = 0,
+        dilation: int | Pair = 1,
+        groups: int = 1,
+        offset_groups: int = 1,
+        relu: bool = False,
+        precision: Precision = ACCURATE,
+    ) -> None:
+        weight = as_array(weight)
+        outputs, inputs, *kernel = weight.shape
+        self.device, self.in_channels, self.offset_groups = device, inputs * groups, offset_groups
+        self.window = pair((kernel[0], kernel[1])), pair(stride), pair(padding), pair(dilation)
+        self.taps = kernel[0] * kernel[1]
+        if outputs % groups or self.in_channels % offset_groups:
+            raise BadInputError(f"the weight {weight.shape} does not split into {groups} and {offset_groups} groups")
+        dense = scipy.linalg.block_diag(*np.split(weight.reshape(outputs, -1), groups))
+        by_tap = pad_channels(dense.reshape(outputs, offset_groups, -1, self.taps).swapaxes(2, 3))
+        matrix = by_tap.reshape(outputs, -1) * np.float32(_TRUNCATION_GROWTH)
+        self.project = Linear(device, matrix, bias, relu=relu, precision=precision)
+        self.spread = upload(np.eye(offset_groups * self.taps).repeat(by_tap.shape[-1], 1), device)  # tap to channels
+        self._constants = functools.lru_cache(8)(self._upload_constants)
+
+    def _upload_constants(self, batch: int, size: Pair, out_size: Pair) -> tuple[Tensor, Tensor]:
+        """What turns (row, column) offsets into a grid: the size of a pixel, and where each tap lies without one."""
+        kernel, stride, padding, dilation = map(np.array, self.window)
+        corners, taps = (np.indices(shape).reshape(2, -1).T for shape in (out_size, tuple(kernel)))
+        pixels = (corners * stride - padding)[:, None] + taps * dilation
+        resting = np.stack([pixel_to_grid(pixels[..., axis], size[axis]) for axis in (0, 1)], -1)
+        resting = np.tile(resting.reshape(len(corners), -1), (1, 1, batch, self.offset_groups))
+        steps = np.tile(2 / np.array(size), (1, 1, 1, self.offset_groups * self.taps))
+        return upload(steps, self.device, "float32"), upload(resting, self.device, "float32")
+
+    def __call__(self, x: FeatureMap, offset: FeatureMap, mask: FeatureMap | None = None) -> FeatureMap:
+        """``offset`` has a (row, column) pair of channels for each offset group and tap, and ``mask`` one channel.
+
+        ``x`` is sampled in bfloat16. Offsets should be float32: bfloat16 holds 20 pixels to the nearest eighth.
+        """
+        ttnn, groups, size = api(x.tensor), self.offset_groups, output_size(x, *self.window)
+        for name, given, shape in (
+            ("input", x, (*x[1:], self.in_channels)),
+            ("offset", offset, (x.batch, *size, 2 * groups * self.taps)),
+            ("mask", mask, (x.batch, *size, groups * self.taps)),
+        ):
+            if given is not None and (found := (*given[1:], given.tensor.shape[-1])) != shape:
+                raise BadInputError(f"the {name} must be NHWC {shape}, not {found}")
+
+        steps, resting = self._constants(x.batch, (x.height, x.width), tuple(size))
+        grid = row_major(cast(tiled(offset.tensor), "float32") * steps + resting)
+        if groups > 1:
+            grid = ttnn.permute(ttnn.reshape(grid, (x.batch, -1, groups, 2 * self.taps)), (0, 2, 1, 3))
+        # Transposed images take (row, column) pairs as their (x, y).
+        pixels = row_major(cast(tiled(x.tensor), "bfloat16") if x.tensor.dtype == ttnn.float32 else x.tensor)
+        images = ttnn.permute(ttnn.reshape(pixels, (*x[1:], groups, -1)), (0, 3, 2, 1, 4))
+        samples = grid_sample(
+            pad_channels(ttnn.reshape(images, (x.batch * groups, x.width, x.height, -1))),
+            ttnn.reshape(grid, (x.batch * groups, *size, -1)),
+            batch_output_channels=True,
+            compute_kernel_config=ACCURATE.compute_config(ttnn),
+        )
+        if groups > 1:
+            samples = ttnn.permute(ttnn.reshape(samples, (x.batch, groups, size[0] * size[1], -1)), (0, 2, 1, 3))
+        patches = tiled(ttnn.reshape(samples, (1, 1, x.batch * size[0] * size[1], -1)))
+        if mask is not None:
+            patches = cast(patches, "float32") * matmul(mask.tensor, self.spread, precision=FLOAT32)
+        return FeatureMap(self.project(patches), x.batch, *size)

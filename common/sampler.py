@@ -1,0 +1,106 @@
+"""K5: bilinear sampling with float32 weights, which removes the error floor of ``grid_sample`` (risk R3).
+
+The four taps are copied exactly by ``embedding``, and weighed on the vector unit.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ttport.common.boxes import halves
+from ttport.common.gather import rows
+from ttport.common.tensors import (
+    Device,
+    Tensor,
+    api,
+    cast,
+    for_each_image,
+    is_device_tensor,
+    permute,
+    row_major,
+    upload,
+)
+from ttport.rules.errors import BadInputError
+
+MAX_PIXELS = 2**24  # float32 counts them exactly
+
+
+class Taps:
+    """Finds each point's four pixels in a table with a row for each, where pixel (x, y) is in row
+    ``first + (y * width + x) * step``. The sizes and ``first`` broadcast to the points, so one table can hold many
+    images. Calls make no transfer.
+    """
+
+    def __init__(self, device: Device, height: Any, width: Any, first: Any, step: int = 1) -> None:
+        if np.max(first + (np.multiply(height, width) - 1) * step) >= MAX_PIXELS:
+            raise BadInputError(f"cannot sample from more than {MAX_PIXELS:,} pixels")
+
+        def constant(values: Any) -> Tensor:
+            return upload(np.array(values, np.float32, ndmin=4), device, "float32")
+
+        self.across = constant(np.reshape([0, 1, 0, 1], (4, 1, 1))), constant(np.subtract(width, 1))
+        self.down = constant(np.reshape([0, 0, 1, 1], (4, 1, 1))), constant(np.subtract(height, 1))
+        self.first, self.row_step, self.step = constant(first), constant(np.multiply(width, step)), float(step)
+
+    def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """From float32 pixel positions ``[batch, 1, a, b]``, the rows and their weights, float32 ``[batch, 4, a, b]``.
+
+        A tap outside its image weighs nothing, and so do all four of a position that is NaN or infinite.
+        """
+        (column, across), (row, down) = _along(x, *self.across), _along(y, *self.down)
+        return row * self.row_step + column * self.step + self.first, across * down
+
+
+def _along(position: Tensor, offsets: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    ttnn = api(position)
+    position = ttnn.clamp(position, -2.0, float(MAX_PIXELS))  # NaN lands on an end too
+    tap = ttnn.floor(position) + offsets
+    inside = ttnn.relu(ttnn.minimum(tap, last))
+    counts = ttnn.eq(inside, tap)
+    return inside, counts - counts * ttnn.abs(position - tap)
+
+
+def as_index(positions: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Whole float32 numbers as the index that ``gather.rows`` takes."""
+    return api(positions).reshape(row_major(cast(positions, "uint32")), shape)
+
+
+def mix(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """float32 ``[n, 1, points, C]``: the pixels of ``x`` at ``[n * 4, points]``, times ``[n, 4, points, 1]``."""
+    ttnn, channels = api(x), x.shape[-1]
+    taps = cast(rows(x, index), "float32")
+    weighed = ttnn.reshape(taps, (*tuple(weights.shape)[:3], channels)) * weights
+    return ttnn.add(*halves(ttnn.add(*halves(weighed))))
+
+
+def check_grid(x: Tensor, grid: Any) -> None:
+    if len(x.shape) != 4 or len(grid.shape) != 4 or grid.shape[-1] != 2 or grid.shape[0] not in (1, x.shape[0]):
+        raise BadInputError(f"needs NHWC and a grid [N or 1, H, W, 2], not {list(x.shape)} and {list(grid.shape)}")
+    if is_device_tensor(grid) and grid.dtype != api(grid).float32:
+        raise BadInputError("the grid must be float32: bfloat16 misplaces points by up to 0.1% of the image's size")
+
+
+class Sampler:
+    """``precise_sample`` for images of one shape. Building it uploads its constants, so calls can be traced."""
+
+    def __init__(self, device: Device, batch: int, height: int, width: int, align_corners: bool = False) -> None:
+        self.shape, self.align_corners = (batch, height, width), align_corners
+        self.taps = Taps(device, height, width, np.arange(batch).reshape(-1, 1, 1, 1) * height * width)
+
+    def __call__(self, x: Tensor, grid: Tensor) -> Tensor:
+        check_grid(x, grid)
+        if tuple(x.shape)[:3] != self.shape:
+            raise BadInputError(f"this sampler takes images of {self.shape}, not {list(x.shape)}")
+        ttnn, (batch, height, width) = api(x), self.shape
+        planes = halves(permute(ttnn.reshape(for_each_image(grid, batch), (batch, 1, -1, 2)), (0, 3, 1, 2)))
+        sides = zip(planes, (width, height), strict=True)
+        index, weights = self.taps(*(g * ((size - self.align_corners) / 2) + (size - 1) / 2 for g, size in sides))
+        samples = mix(x, as_index(index, (batch * 4, -1)), ttnn.transpose(weights, -2, -1))
+        return ttnn.reshape(row_major(samples), (batch, grid.shape[1], grid.shape[2], x.shape[3]))
+
+
+def precise_sample(x: Tensor, grid: Tensor, *, align_corners: bool = False) -> Tensor:
+    """As torch's bilinear ``grid_sample``, from finite bfloat16 or float32 NHWC to row-major float32 NHWC."""
+    check_grid(x, grid)
+    batch, height, width, _ = x.shape
+    return Sampler(x.device(), batch, height, width, align_corners)(x, grid)

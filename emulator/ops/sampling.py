@@ -1,0 +1,103 @@
+"""grid_sample and embedding. A data-movement core finds the four taps in float32, and the matrix unit mixes them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttport.emulator.chip import taps
+from ttport.emulator.chip.elementwise import apply
+from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.configs import Layout, MemoryConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.ops.movement import to_layout
+from ttport.emulator.registry import modelled, op, require
+from ttport.emulator.tensor import Tensor
+from ttport.rules import catalogue
+
+_PRECOMPUTED = 6  # values for each point: the first tap's row and column as int16, and the four weights
+
+
+def _corner_and_weights(grid: np.ndarray, size: Sequence[int], align_corners: bool) -> tuple[np.ndarray, np.ndarray]:
+    """From (x, y) pairs, the first tap's (row, column) and the four float32 weights."""
+    sides = np.array(size, np.float32)
+    with np.errstate(all="ignore"):
+        pixels = grid[..., ::-1] * ((sides - align_corners) / 2) + (sides - 1) / 2
+    pixels = np.nan_to_num(pixels, nan=-2).clip(-2, sides)
+    corner = np.floor(pixels)
+    after = pixels - corner
+    down, across = (np.stack([1 - after[..., axis], after[..., axis]], -1) for axis in (0, 1))
+    return corner.astype(np.int64), (down[..., :, None] * across[..., None, :]).reshape(*grid.shape[:-1], 4)
+
+
+def mixed(x: Tensor, corners: np.ndarray, weights: np.ndarray, math: Math) -> np.ndarray:
+    """``[batch * points, channels]`` from NHWC, for ``[batch, points, 2 and 4]``. Taps outside count as zero."""
+    batch, height, width, channels = x.shape
+    rows, columns = corners[..., :1] + [0, 0, 1, 1], corners[..., 1:] + [0, 1, 0, 1]
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    at = ((np.arange(batch)[:, None, None] * height + rows) * width + columns) * inside
+    pixels = apply(cut_to_bf16, x.data) if x.dtype is FP32 and not math.fp32 else x.data
+    weights = apply(cut_to_bf16, np.where(inside, weights, np.float32(0)))
+    return taps.mix(pixels.reshape(-1, channels), at.reshape(-1, 4), weights.reshape(-1, 4), math, x.dtype)
+
+
+@op
+def grid_sample(
+    input_tensor: Tensor,
+    grid: Tensor,
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+    use_precomputed_grid: bool = False,
+    batch_output_channels: bool = False,
+    memory_config: MemoryConfig | None = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+) -> Tensor:
+    x, per_point = input_tensor, _PRECOMPUTED if use_precomputed_grid else 2
+    for tensor in (x, grid):
+        require(tensor.device() and not tensor.is_tiled, "needs ROW_MAJOR_LAYOUT tensors on the device")
+        require(tensor.shape.rank == 4 and tensor.dtype in (BF16, FP32), "needs bfloat16 or float32 of rank 4")
+    require(padding_mode == "zeros" and mode in ("bilinear", "nearest"), "pads with zeros, and is bilinear or nearest")
+    require(mode == "bilinear" or use_precomputed_grid, 'mode="nearest" needs a precomputed grid')
+    modelled(mode == "bilinear", 'grid_sample with mode="nearest"')
+    require(x.shape[0] == grid.shape[0], f"the batches of {x.shape} and {grid.shape} differ")
+    require(x.shape[-1] % TILE == 0, "the channels must be a multiple of 32")
+    require(grid.dtype is BF16 or not use_precomputed_grid, "a precomputed grid must be bfloat16")
+    count, remainder = divmod(grid.shape[-1], per_point)
+    require(count and not remainder, f"the grid's last dimension must be a multiple of {per_point}")
+    require(count > 1 or not batch_output_channels, "batch_output_channels needs more than one point in a row")
+    math = math_of(compute_kernel_config, Math(x.platform, 4, False))
+    catalogue.FLOAT32_SAMPLES.enforce(x.platform, x.dtype is FP32)
+    unmeasured = x.dtype is FP32 and math.fp32 and not x.platform.wormhole
+    modelled(not unmeasured, "grid_sample of float32 with fp32_dest_acc_en on Blackhole, which stops the simulator")
+
+    points = grid.data.reshape(x.shape[0], -1, per_point)
+    if use_precomputed_grid:
+        corners, weights = points.view(np.int32)[..., :2] >> 16, points[..., 2:]
+    else:
+        corners, weights = _corner_and_weights(points, x.shape[1:3], align_corners)
+    wider, deeper = (1, count) if batch_output_channels else (count, 1)
+    shape = (*grid.shape[:2], grid.shape[2] * wider, x.shape[3] * deeper)
+    return grid.like(mixed(x, corners, weights, math), shape, x.dtype, memory_config=memory_config)
+
+
+@op
+def embedding(
+    input_tensor: Tensor,
+    weight: Tensor,
+    *,
+    layout: Layout | None = None,
+    dtype: DataType | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    index, table = input_tensor, to_layout(weight, Layout.ROW_MAJOR)
+    require(index.device() and table.device(), "the tensors must be on the device")
+    require(weight.dtype is BF16, "the table must be bfloat16")
+    require(index.dtype in (DataType.UINT32, BF16), "the indices must be uint32 or bfloat16")
+    require(table.logical_volume() == np.prod(table.shape[-2:]), "the table must be one matrix")
+    modelled(dtype in (None, BF16), f"embedding into {dtype}")
+    at = index.values.astype(np.intp).reshape(*index.shape[:-1][:1], -1)
+    modelled(at.max(initial=0) < table.shape[-2], "embedding with an index that is out of range")
+    values = table.data.reshape(table.shape[-2:]).take(at, 0)
+    result = index.like(values, values.shape, BF16, Layout.ROW_MAJOR, memory_config)
+    return to_layout(result, layout or weight.layout)

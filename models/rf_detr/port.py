@@ -1,0 +1,53 @@
+"""RF-DETR's side of the port contract."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+from PIL.Image import Image
+
+from ttport.common.boxes import box_convert
+from ttport.common.detections import Detections
+from ttport.common.images import interpolate, normalize
+from ttport.common.precision import FLOAT32, Plan
+from ttport.common.scope import Scope
+from ttport.common.topk import topk
+from ttport.models.port import Arrays, Port, Tolerance
+from ttport.models.rf_detr import config
+from ttport.models.rf_detr import weights as checkpoint
+from ttport.models.rf_detr.model import RfDetr
+from ttport.models.rf_detr.reference import Original
+
+
+class RfDetrPort(Port):
+    plan = Plan(FLOAT32)
+    input_dtype = "float32"
+    tolerances: ClassVar[Mapping[str, Tolerance]] = {
+        "objectness": Tolerance(0.02, 0.01),
+        "logits": Tolerance(0.05, 0.01),
+        "boxes": Tolerance(0.05, 0.005),
+    }
+
+    def __init__(self, weights: str | None = None, size: int | None = None) -> None:
+        self.path = checkpoint.locate(weights)
+        self.weights = checkpoint.load(self.path)
+        self.config = config.read(self.path if self.path.is_dir() else self.path.parent, self.weights).at(size)
+        classes = range(len(self.weights["class_embed.weight"]))
+        self.labels = {number: self.config.labels.get(number, f"LABEL_{number}") for number in classes}
+
+    def preprocess(self, image: Image) -> np.ndarray:
+        pixels = interpolate(np.asarray(image), self.config.resolution, self.config.resolution)
+        return normalize(pixels, self.config.mean, self.config.std)[None]
+
+    def model(self, scope: Scope) -> RfDetr:
+        return RfDetr(scope, self.config)
+
+    def detections(self, outputs: Arrays, size: tuple[int, int], threshold: float) -> Detections:
+        """As in the original, the best pairs of query and class count, so one query can give several labels."""
+        scores, boxes = outputs["scores"][0, 0], box_convert(outputs["boxes"][0, 0], "cxcywh", "xyxy")
+        best, places = topk(scores.ravel(), len(scores))
+        queries, labels = np.divmod(places, scores.shape[1])
+        return Detections.from_unit_boxes(boxes[queries], best, labels, size, threshold)
+
+    def original(self) -> Original:
+        return Original(self.path, self.config, self.weights)

@@ -1,0 +1,100 @@
+"""The original RF-DETR, in transformers."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL.Image import Image
+
+from ttport.common import weights as checkpoints
+from ttport.models.port import Result
+from ttport.models.rf_detr.config import RfDetrConfig
+from ttport.models.torch_original import import_transformers, module_outputs
+
+_STAGE = re.compile(r"backbone\.(projector|backbone\.(embeddings|encoder\.layer\.\d+))|decoder\.layers\.\d+")
+_NEAR_TIE = 0.1  # in standard deviations of the objectness: how far a port's choice may be from the original's
+
+
+def transformers_config(config: RfDetrConfig, **changes: Any) -> Any:
+    """One of the official sizes in transformers' words."""
+    transformers = import_transformers()
+    backbone = transformers.RfDetrDinov2Config(
+        hidden_size=64 * config.backbone_heads,
+        num_attention_heads=config.backbone_heads,
+        image_size=config.positions * config.patch,
+        patch_size=config.patch,
+        num_windows=config.windows,
+        out_indices=list(config.stages),
+    )
+    settings = {"decoder_layers": config.decoder_layers, "decoder_n_points": 2, **changes}
+    return transformers.RfDetrConfig(backbone_config=backbone, **settings)
+
+
+class Original:
+    def __init__(self, path: Path, config: RfDetrConfig, weights: Mapping[str, np.ndarray]) -> None:
+        transformers = import_transformers()
+        import torch
+
+        self.processor = transformers.RfDetrImageProcessor(
+            size={"height": config.resolution, "width": config.resolution},
+            image_mean=list(config.mean),
+            image_std=list(config.std),
+        )
+        folder = path if path.is_dir() else path.parent
+        if (folder / "config.json").exists():
+            settings = transformers.RfDetrConfig.from_pretrained(folder)
+        else:
+            settings = transformers_config(config, num_labels=len(weights["class_embed.weight"]))
+        state = {name: torch.tensor(array) for name, array in checkpoints.load(path).items()}
+        self.model = transformers.RfDetrForObjectDetection.from_pretrained(None, config=settings, state_dict=state)
+        self.model.float().eval()
+        self.model.model.num_queries = self.model.config.num_queries = config.queries
+
+    def __call__(self, image: Image, proposals: np.ndarray | None = None) -> Result:
+        """With ``proposals``, those patches get the queries, in that order."""
+        import torch
+
+        objectness: list[np.ndarray] = []
+        side = self.processor.size["height"] // self.model.config.backbone_config.patch_size
+        inside = np.abs((np.arange(side) + 0.5) / side - 0.5) < 0.49
+
+        def choose(_module: Any, _inputs: Any, logits: Any) -> Any:
+            if objectness:  # the head is called again, on the chosen patches
+                return logits
+            objectness.append(np.where(np.outer(inside, inside).ravel(), logits[0].amax(-1).numpy(), -np.inf))
+            if proposals is None:
+                return logits
+            forced = torch.zeros_like(logits)
+            forced[0, proposals, 0] = torch.arange(len(proposals), 0.0, -1)
+            return forced
+
+        with (
+            torch.no_grad(),
+            module_outputs(self.model, _STAGE.fullmatch, lambda name: name.removeprefix("model.")) as kept,
+            self.model.model.enc_out_class_embed[0].register_forward_hook(choose),
+        ):
+            found = self.model(**self.processor(images=image, return_tensors="pt"))
+        stages = {
+            name: x.transpose(0, 2, 3, 1) if x.ndim == 4 else x.reshape(1, 1, -1, x.shape[-1])
+            for name, (x,) in kept.items()
+        }
+        scores = stages["objectness"] = objectness[0].reshape(1, 1, 1, -1)
+        outputs = {"logits": found.logits, "scores": found.logits.sigmoid(), "boxes": found.pred_boxes}
+        arrays = {name: tensor[:, None].numpy() for name, tensor in outputs.items()}
+        ranked = torch.tensor(scores).topk(found.logits.shape[1])[1].numpy()
+        arrays["proposals"] = ranked if proposals is None else proposals.reshape(ranked.shape)
+
+        def aligned_to(actual: Result) -> Result:
+            """Each rank has its own learned query, so two near-equal proposals that trade places change both results.
+
+            Where the port's order differs by no more than that, the original is run again in the port's order.
+            """
+            chosen, values = np.nan_to_num(actual.outputs["proposals"]).astype(np.int64).ravel(), objectness[0]
+            gaps = np.abs(values.take(chosen, mode="clip") - values[ranked.ravel()])
+            fair = len(set(chosen)) == len(chosen) and gaps.max() <= _NEAR_TIE * values[values > -np.inf].std()
+            return self(image, chosen) if fair else result
+
+        result = Result(image.size, arrays, stages, aligned_to=aligned_to)
+        return result
