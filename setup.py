@@ -10,5 +10,5 @@ FOLDERS = ["cli", "verify", "models", "probes", "common", "targets", "emulator",
 setup(
     packages=[f"ttport.{name}" for name in find_packages(include=[f"{folder}*" for folder in FOLDERS])],
     package_dir={f"ttport.{folder}": folder for folder in FOLDERS},
-    package_data={"": ["py.typed", "*.yaml", "recordings/*/*"]},
+    package_data={"": ["py.typed", "templates/*", "recordings/*/*"]},
 )

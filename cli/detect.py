@@ -22,22 +22,23 @@ def detect(
     release: options.Release = None,
     weights: options.Weights = None,
     size: options.Size = None,
+    precision: options.Precision = None,
     threshold: options.Threshold = None,
     out: Annotated[Path | None, typer.Option(help="Draw the boxes: a .png, .jpg or .webp file, or a folder.")] = None,
     json_file: Annotated[Path | None, typer.Option("--json", help="Write the detections to this file.")] = None,
 ) -> None:
     """Find objects in photos."""
-    from ttport.common.files import write_text
+    from ttport.common.files import check_destinations, write_text
     from ttport.common.images import find_photos, sample_photo
     from ttport.models.run import Job, run_photos
     from ttport.targets import resolve
 
-    chosen, job = resolve(target, arch, release), Job(model, weights, size)
+    chosen, job = resolve(target, arch, release), Job.of(model, weights, size, precision)
     photos = find_photos(images or [sample_photo()])
     if not chosen.has_values and (out or json_file):
         raise TTPortError("the mock device computes no values, so there is nothing for --out or --json")
     pictures, names = _picture_paths(out, photos) if out else {}, _names(photos)
-    _check_destinations([*pictures.values(), *filter(None, [json_file])], photos)
+    check_destinations([*pictures.values(), *filter(None, [json_file])], photos)
 
     rows: list[dict[str, Any]] = []
     failures = 0
@@ -91,17 +92,6 @@ def _picture_paths(out: Path, photos: list[Path]) -> dict[Path, Path]:
         number = uses[photo.stem.casefold()]
         paths[photo] = out / f"{photo.stem}.boxes{number if number > 1 else ''}.png"
     return paths
-
-
-def _check_destinations(destinations: list[Path], photos: list[Path]) -> None:
-    """Before the long run, not after it."""
-    inputs = {photo.resolve() for photo in photos}
-    for path in destinations:
-        if path.resolve() in inputs:
-            raise TTPortError(f"{path} is one of the photos, and would be overwritten")
-        if path.is_dir():
-            raise TTPortError(f"{path} is a folder")
-        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _draw(photo: Path, rows: list[dict[str, Any]], path: Path) -> None:

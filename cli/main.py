@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from ttport.cli import detect, probe, verify
+from ttport.cli import detect, evaluate, probe, tune, verify
 from ttport.cli.terminal import complain
 from ttport.rules.errors import TTPortError
 
@@ -16,8 +16,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (detect.detect, verify.verify, probe.probe):
+for command in (detect.detect, verify.verify, tune.tune, probe.probe):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 
 
 def main() -> None:

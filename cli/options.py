@@ -8,11 +8,12 @@ from typer import Argument, Option
 from ttport.models import PORTS
 from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, DEFAULT_RELEASE
 
-Model = Annotated[str, Argument(help=f"One of: {', '.join(PORTS)}.", show_default=False)]
+Model = Annotated[str, Argument(help=f"{', '.join(PORTS)}, or your port's module or file.", show_default=False)]
 Images = Annotated[list[Path] | None, Argument(help="Photos, or folders of them. Default: a bundled portrait.")]
 Target = Annotated[str | None, Option(help="emulator, mock, sim or card. Default: a card if present, else emulator.")]
 Arch = Annotated[str | None, Option(help=f"{' or '.join(CHIPS)}. Default: the card's, else {DEFAULT_ARCH}.")]
 Release = Annotated[str | None, Option(help=f"The ttnn release to emulate. Default: {DEFAULT_RELEASE}.")]
 Weights = Annotated[str | None, Option(help="A hub name, a folder or a file. Default: the original's.")]
 Size = Annotated[int | None, Option(help="The short side in pixels, if smaller than the original's.")]
+Precision = Annotated[Path | None, Option(help="A plan from ttport tune. Default: the port's own.")]
 Threshold = Annotated[float | None, Option(min=0, max=1, help="The lowest score. Default: the model's.")]

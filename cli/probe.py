@@ -1,13 +1,12 @@
 """``ttport probe``."""
 
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ttport.cli import options
-from ttport.cli.terminal import printable, progress
+from ttport.cli.terminal import print_table, printable, progress
 from ttport.rules.errors import TTPortError
 
 if TYPE_CHECKING:
@@ -56,12 +55,6 @@ def probe(
         _run(select(probes or []), resolve(target, arch, release), out, timeout, keep_outputs)
 
 
-def _print_table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> None:
-    from tabulate import tabulate
-
-    print(tabulate([[*map(printable, row)] for row in rows], [*map(printable, headers)], disable_numparse=True))
-
-
 def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, keep_outputs: bool) -> None:
     from ttport.probes.kit import campaign
     from ttport.probes.kit.results import folder_name, recordings
@@ -84,7 +77,7 @@ def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, kee
         for number, found in results.items()
         for name, score in found.cases.items()
     ]
-    _print_table(rows, ("probe", "case", "verdict", "emulator's bits", ""))
+    print_table(rows, ("probe", "case", "verdict", "emulator's bits", ""))
     print(f"\nResults from {target} are in {printable(folder)}")
     if target.name == "card":
         nearest = target.platform if target.platform.recorded else Platform(target.platform.arch)
@@ -100,7 +93,7 @@ def _show_differences(first: dict[str, "Results"], second: dict[str, "Results"],
     if not first.keys() & second.keys():
         raise TTPortError("the two sets have no probe in common")
     if rows := list(differences(first, second)):
-        _print_table(rows, ("probe", "case", *titles))
+        print_table(rows, ("probe", "case", *titles))
     print(f"{len(rows)} cases differ, in {', '.join(number for number in first if number in second)}.")
 
 

@@ -2,13 +2,20 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 
 def printable(text: object) -> str:
     """File names and labels may hold control characters, which must not reach the terminal as such."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def print_table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
+    from tabulate import tabulate
+
+    cells, style = [[*map(printable, row)] for row in rows], "simple" if headers else "plain"
+    print(tabulate(cells, [*map(printable, headers)], style, disable_numparse=True))
 
 
 def complain(error: object) -> None:

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from ttport.common.linear import Linear, matmul
-from ttport.common.norm import softmax
-from ttport.common.padding import TILE, pad_or_trim_to_max_length
+from ttport.common.memory import place, uses_l1
+from ttport.common.norm import softmax, softmax_l1_bytes
+from ttport.common.padding import TILE, ceil_to_nearest, pad_or_trim_to_max_length
 from ttport.common.precision import ACCURATE, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array
+from ttport.common.tensors import Device, Tensor, api, as_array, narrow
 from ttport.rules.errors import BadInputError
 
 WeightAndBias = tuple[Any, Any]
+_SCORE_BYTES = 10 << 20  # heads are taken a few at a time, so that their scores fit L1
 
 
 def attention(
@@ -27,10 +29,22 @@ def attention(
     precision: Precision = ACCURATE,
 ) -> Tensor:
     """``softmax(q @ k.T * scale + mask) @ v`` on ``[batch, heads, length, width]``. ``mask`` broadcasts."""
-    ttnn = api(q)
+    ttnn, (batch, heads, queries, width), keys = api(q), q.shape, k.shape[-2]
+    head_bytes = 4 * batch * ceil_to_nearest(queries) * ceil_to_nearest(keys)
+    if heads > (step := max(1, _SCORE_BYTES // head_bytes)) and uses_l1():
+
+        def part(x: Tensor | None, first: int) -> Tensor | None:
+            by_head = x is not None and len(x.shape) == 4 and x.shape[1] == heads
+            return narrow(x, 1, first, min(step, heads - first)) if by_head else x
+
+        groups = ([part(x, first) for x in (q, k, v, mask)] for first in range(0, heads, step))
+        results = [attention(*group, scale=scale, precision=precision) for group in groups]
+        return ttnn.concat(results, 1, memory_config=place(results[0], q.shape))
+
     # An error of 1 in a score is a factor of e in its weight, so scores are always float32.
-    scores = matmul(q, k, transpose_b=True, precision=Precision(precision.fidelity, activations="float32"))
-    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    wide = Precision(precision.fidelity, activations="float32")
+    scores = matmul(q, k, transpose_b=True, precision=wide, reserve=softmax_l1_bytes(keys))
+    scale = width**-0.5 if scale is None else scale
     if scale != 1:
         scores = ttnn.multiply(scores, float(scale))
     if mask is not None:
@@ -68,9 +82,9 @@ class MultiHeadAttention:
                 device, by_head(weight, factor), None if bias is None else by_head(bias, factor), precision=precision
             )
             for (weight, bias), factor in (
-                (query, head_width**-0.5 * precision.growth(3)),
+                (query, head_width**-0.5 * precision.growth(3, products=1)),
                 (key, 1.0),
-                (value, precision.growth(4)),
+                (value, precision.growth(4, products=1)),
             )
         ]
         self.output = Linear(device, by_head(as_array(output[0]).T).T, output[1], precision=precision)

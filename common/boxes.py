@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ttport.common.memory import place
 from ttport.common.tensors import Tensor, api, as_array, is_device_tensor, narrow, permute, same_kind, tiled
 from ttport.rules.errors import BadInputError
 
@@ -82,10 +83,11 @@ def overlap_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     ttnn = api(a)
     (a_low, a_high), (b_low, b_high) = halves(ttnn.transpose(a, -2, -1)), halves(b)
     relu = [ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU)]
-    sides = ttnn.subtract(ttnn.minimum(a_high, b_high), ttnn.maximum(a_low, b_low), activations=relu)
+    pairs = {"memory_config": place(a, (a.shape[0], 2, a.shape[-1], b.shape[-1]), copies=6)}
+    sides = ttnn.subtract(ttnn.minimum(a_high, b_high, **pairs), ttnn.maximum(a_low, b_low, **pairs), activations=relu)
     overlap, b_area = ttnn.multiply(*halves(sides)), ttnn.multiply(*halves(b_high - b_low))
     a_area = ttnn.transpose(b_area, -2, -1) if a is b else ttnn.multiply(*halves(a_high - a_low))
-    return overlap, a_area + b_area - overlap
+    return overlap, ttnn.add(a_area, b_area, **pairs) - overlap
 
 
 def box_iou(a: Any, b: Any) -> Any:

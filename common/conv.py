@@ -1,48 +1,27 @@
-"""C5: convolutions that fit any image size, and sum in one order on every chip."""
+"""C5: convolutions that fit any image size, and sum in one order on every chip.
 
+A result that fits stays sharded in L1 for the next convolution. An input that does not fit is cut into slices.
+"""
+
+import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 
+from ttport.common import memory
+from ttport.common.feature_map import FeatureMap as FeatureMap
 from ttport.common.linear import Linear
 from ttport.common.padding import TILE, ceil_to_nearest, pad
 from ttport.common.precision import ACCURATE, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array, cast, download, on_host, row_major, upload
+from ttport.common.tensors import Device, Tensor, api, as_array, cast, narrow, on_host
 from ttport.rules.errors import BadInputError
 
 Pair = tuple[int, int]
 _WEIGHT_BYTES_PER_CORE = 200_000  # for one row of the kernel; ttnn may hold all its rows
-_GRID_SIDE = 8  # every chip has at least 8 x 8 cores
-
-
-class FeatureMap(NamedTuple):
-    """NHWC images as ttnn's sliding-window ops take them: flattened to ``[1, 1, batch * height * width, channels]``."""
-
-    tensor: Tensor
-    batch: int
-    height: int
-    width: int
-
-    @classmethod
-    def upload(cls, images: Any, device: Device, dtype: str = "bfloat16") -> "FeatureMap":
-        images = as_array(images)
-        return cls(upload(images.reshape(1, 1, -1, images.shape[-1]), device, dtype, "row_major"), *images.shape[:3])
-
-    @classmethod
-    def of(cls, images: Tensor) -> "FeatureMap":
-        """From an NHWC tensor."""
-        return cls(api(images).reshape(images, (1, 1, -1, images.shape[-1])), *tuple(images.shape)[:3])
-
-    def images(self) -> Tensor:
-        """As a row-major NHWC tensor."""
-        return api(self.tensor).reshape(row_major(self.tensor), (*self[1:], self.tensor.shape[-1]))
-
-    def download(self) -> np.ndarray:
-        return download(self.tensor).reshape(self.batch, self.height, self.width, -1)
-
-    def holding(self, tensor: Tensor) -> "FeatureMap":
-        return self._replace(tensor=tensor)
+_GRID_SIDE = 8  # every chip has at least 8 x 8 cores; plans assume no more, so that every chip runs the same ops
+_BLOCK_TILES = 4  # the most tiles of pixels that a core works on at once
 
 
 def pair(value: int | Pair) -> Pair:
@@ -62,6 +41,22 @@ def subsample(x: FeatureMap, stride: Pair) -> FeatureMap:
     return FeatureMap.of(api(images).slice(images, (0, 0, 0, 0), tuple(images.shape), (1, *stride, 1)))
 
 
+def dense(weight: np.ndarray, groups: int) -> np.ndarray:
+    """Grouped weights as those of one group, with zeros between the groups. The device multiplies them so."""
+    if groups < 1 or len(weight) % groups:
+        raise BadInputError(f"{len(weight)} filters do not split into {groups} groups")
+    blocks = scipy.linalg.block_diag(*np.split(weight.reshape(len(weight), -1), groups))
+    return blocks.reshape(len(weight), -1, *weight.shape[2:])
+
+
+class _Share(NamedTuple):
+    """One core's part of a convolution."""
+
+    cores: int  # how many share the pixels
+    block_tiles: int
+    l1_bytes: int
+
+
 class Conv2d:
     """As ``torch.nn.Conv2d``, from its weight ``[out, in / groups, height, width]``, which gives the kernel size."""
 
@@ -78,76 +73,142 @@ class Conv2d:
         relu: bool = False,
         precision: Precision = ACCURATE,
     ) -> None:
-        weight = as_array(weight)
-        self.out_channels, self.in_channels, self.groups = weight.shape[0], weight.shape[1] * groups, groups
-        self.window = {
-            "kernel_size": (weight.shape[2], weight.shape[3]),
-            "stride": pair(stride),
-            "padding": pair(padding),
-            "dilation": pair(dilation),
-        }
-        self.precision, self.relu, self.pointwise = precision, relu, None
-        if (weight.shape[2:], pair(padding), groups) == ((1, 1), (0, 0), 1):
-            self.pointwise = Linear(device, weight[:, :, 0, 0], bias, relu=relu, precision=precision)
-            return
+        self.weight = as_array(weight) if groups == 1 else dense(as_array(weight), groups)
+        self.out_channels, self.in_channels, rows, columns = self.weight.shape
+        self.kernel, self.stride, self.padding, self.dilation = (rows, columns), *map(pair, (stride, padding, dilation))
+        self.device, self.precision, self.relu = device, precision, relu
+        self.is_pointwise = (self.kernel, self.padding) == ((1, 1), (0, 0))
+        # A window always gets a bias: without one, the last block reloads the sum cut to 11 bits.
+        self.bias = (
+            None
+            if bias is None and self.is_pointwise
+            else as_array(np.zeros(self.out_channels) if bias is None else bias)
+        )
         self.parts = self._parts()
-        self.zero_channels = -self.in_channels % (TILE * self.parts) if self.parts > 1 else 0
-        weight = np.pad(weight, [(0, 0), (0, self.zero_channels), (0, 0), (0, 0)]) if self.zero_channels else weight
-        # Always with a bias: without one, the last block reloads the sum cut to 11 bits.
-        bias = np.zeros(self.out_channels, np.float32) if bias is None else as_array(bias)
-        dtype = "bfloat16" if precision.weights == "bfloat16" else "float32"
-        rounded = precision.prepared(weight, cuts=2), precision.prepared(bias, bits=11).reshape(1, 1, 1, -1)
-        self._on_host = tuple(on_host(x, device, dtype, "row_major") for x in rounded)
-        self._prepared: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}
+        self._prepared: dict[tuple[Any, ...], tuple[Tensor, Tensor]] = {}  # ttnn prepares weights for one input shape
+        self._prepared_for: tuple[int, ...] = ()
 
     def _parts(self) -> int:
         """Over how many cores the channels are split: one, unless the weights are too large for it."""
-        row = self.window["kernel_size"][1] * self.in_channels * ceil_to_nearest(self.out_channels)
+        row = self.kernel[1] * self.in_channels * ceil_to_nearest(self.out_channels)
         if row * (4 if self.precision.weights == "float32" else 2) <= _WEIGHT_BYTES_PER_CORE:
             return 1
-        shared = math.gcd(self.in_channels, self.out_channels, TILE * _GRID_SIDE) // TILE
-        if shared > 1 or self.groups > 1:
-            return max(shared, 1)
-        # Zero channels make the input split as the output does.
+        if (shared := math.gcd(self.in_channels, self.out_channels, TILE * _GRID_SIDE) // TILE) > 1:
+            return shared
+        # Zero channels then make the input split as the output does.
         return max(n for n in range(1, _GRID_SIDE + 1) if n == 1 or self.out_channels % (TILE * n) == 0)
 
+    @functools.cached_property
+    def _linear(self) -> Linear:
+        return Linear(self.device, self.weight[:, :, 0, 0], self.bias, relu=self.relu, precision=self.precision)
+
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        if x.tensor.shape[-1] != self.in_channels:
-            raise BadInputError(f"this convolution takes {self.in_channels} channels, not {x.tensor.shape[-1]}")
-        if self.pointwise:
-            x = subsample(x, self.window["stride"])  # a strided conv2d spends minutes resharding a large input
-            return x.holding(self.pointwise(x.tensor))
-        ttnn, tensor = api(x.tensor), x.tensor
-        if self.zero_channels:
-            tensor = pad(tensor, (0, 0, 0, self.zero_channels))
-        elif self.in_channels % TILE:  # tiled input pads its channels one way when ttnn slices it, and another when not
-            tensor = row_major(tensor)
+        if x.channels != self.in_channels:
+            raise BadInputError(f"this convolution takes {self.in_channels} channels, not {x.channels}")
+        ttnn, size = api(x.stored), output_size(x, self.kernel, self.stride, self.padding, self.dilation)
+        if min(size) < 1:
+            raise BadInputError(f"an image of {x.height}x{x.width} is smaller than this convolution's kernel")
+        if x[1:] != self._prepared_for:
+            self._prepared, self._prepared_for = {}, x[1:]
+        share = self._share(x, *size)
+        stays = self.parts == 1 and share.l1_bytes <= memory.RESERVE and memory.uses_l1()
+
+        if self.is_pointwise:
+            x = subsample(x, self.stride)  # a strided conv2d spends minutes resharding a large input
+            same_bits = not self.precision.weights.endswith("_b")  # conv2d would give the bias that format too
+            if stays and same_bits and x.stored.is_sharded():
+                return x.holding(self._convolve(x, (0, 0), share, sliced=False))
+            return x.holding(self._linear(x.tensor))
+
+        if stays:
+            result = self._convolve(x, self.padding[:1] * 2, share, sliced=False)
+        elif self.parts == 1:
+            in_dram = x.holding(ttnn.to_memory_config(x.stored, ttnn.DRAM_MEMORY_CONFIG))
+            result = self._convolve(self._with_whole_tiles(in_dram), self.padding[:1] * 2, share, sliced=True)
+        else:
+            result = self._in_bands(self._with_whole_tiles(x.holding(x.tensor)), *size)
+        if result.dtype != getattr(ttnn, self.precision.activations):
+            result = cast(memory.interleaved(result), self.precision.activations)
+        return FeatureMap(result, x.batch, *size)
+
+    def _with_whole_tiles(self, x: FeatureMap) -> FeatureMap:
+        """Slices are read row-major, in groups of 8 channels. Zero channels keep the order of a tiled input's sum."""
+        missing = -x.channels % (TILE * self.parts)
+        if not missing or (self.parts == 1 and x.stored.layout == api(x.stored).ROW_MAJOR_LAYOUT):
+            return x
+        return x.holding(pad(x.stored, (0, 0, 0, missing)))
+
+    def _share(self, x: FeatureMap, height: int, width: int) -> _Share:
+        """For ``height`` rows of the output. It takes every value as float32, and so errs on the safe side."""
+        tiles = math.ceil(x.batch * height * width / TILE)
+        down = math.ceil(tiles / (_GRID_SIDE if self.parts > 1 else _GRID_SIDE**2))
+        block = max(n for n in range(1, _BLOCK_TILES + 1) if down % n == 0)
+        aligned_to = TILE if x.channels > 8 or x.stored.layout == api(x.stored).TILE_LAYOUT else 8
+        inputs = ceil_to_nearest(math.ceil(x.channels / self.parts), aligned_to)
+        outputs, row = ceil_to_nearest(self.out_channels // self.parts), ceil_to_nearest(self.kernel[1] * inputs)
+        own = down * TILE * math.prod(self.stride) * inputs
+        haloed = 0 if self.is_pointwise else own + self.kernel[0] * self.dilation[0] * x.width * inputs
+        weights = row * outputs * (self.kernel[0] if self.parts == 1 else 1)
+        working = 2 * down * TILE * outputs + 3 * block * TILE * row + weights
+        sharded = own if x.stored.is_sharded() else 0  # ttnn frees its own sharded copy once it has the halo
+        return _Share(math.ceil(tiles / down), block, 4 * (haloed + max(own, sharded + working)))
+
+    def _in_bands(self, x: FeatureMap, height: int, width: int) -> Tensor:
+        """Some rows at a time. ttnn's own slicing cannot keep to the grid that fixes the order of the sum."""
+        ttnn, (above, _), step = api(x.stored), self.padding, self.stride[0]
+        counts = (math.ceil(height / bands) for bands in range(1, height + 1))
+        rows = next((n for n in counts if self._share(x, n, width).l1_bytes <= memory.RESERVE), 1)
+        if rows == height:
+            return memory.interleaved(self._convolve(x, (above, above), self._share(x, height, width), sliced=False))
+        images, bands = x.images(), []
+        for first in range(0, height, rows):
+            count, top = min(rows, height - first), first * step - above
+            bottom = top + (count - 1) * step + (self.kernel[0] - 1) * self.dilation[0] + 1
+            band = FeatureMap.of(narrow(images, 1, max(top, 0), min(bottom, x.height) - max(top, 0)))
+            borders = max(-top, 0), max(bottom - x.height, 0)
+            result = self._convolve(band, borders, self._share(x, count, width), sliced=False)
+            bands.append(FeatureMap(result, x.batch, count, width).images())
+        return FeatureMap.of(ttnn.concat(bands, 1)).stored
+
+    def _convolve(self, x: FeatureMap, above_and_below: tuple[int, ...], share: _Share, sliced: bool) -> Tensor:
+        ttnn, tensor = api(x.stored), x.stored
+        key = (*x[1:], above_and_below, tensor.dtype, tensor.layout, tensor.is_sharded(), sliced)
+        weight, bias = self._prepared.get(key) or self._on_host(x.channels)
         # Patches are stored in the output's format, so one narrower than the input's would cut the input short.
-        dtype = "float32" if self.precision.activations == "float32" or tensor.dtype == ttnn.float32 else "bfloat16"
-        shape = (*x[1:], tensor.dtype, tensor.layout)
-        weight, bias = self._prepared.get(shape, self._on_host)
-        result, size, prepared = ttnn.conv2d(
+        wide = self.precision.activations == "float32" or tensor.dtype == ttnn.float32
+        dtype = self.precision.activations if self.is_pointwise else "float32" if wide else "bfloat16"
+        result, self._prepared[key] = ttnn.conv2d(
             input_tensor=tensor,
             weight_tensor=weight,
             bias_tensor=bias,
             device=tensor.device(),
-            in_channels=tensor.shape[-1],
+            in_channels=x.channels,
             out_channels=self.out_channels,
             batch_size=x.batch,
             input_height=x.height,
             input_width=x.width,
-            groups=self.groups,
+            kernel_size=self.kernel,
+            stride=(1, 1) if self.is_pointwise else self.stride,
+            padding=(*above_and_below, self.padding[1], self.padding[1]),
+            dilation=self.dilation,
             dtype=getattr(ttnn, dtype),
-            conv_config=self._config(ttnn, x),
-            compute_config=self.precision.compute_config(ttnn, packer_l1_acc=True),
-            return_output_dim=True,
+            conv_config=self._config(ttnn, share, sliced),
+            compute_config=self.precision.compute_config(ttnn, packer_l1_acc=not self.is_pointwise),
+            slice_config=None if sliced else ttnn.Conv2dL1FullSliceConfig,
             return_weights_and_bias=True,
-            **self.window,
         )
-        self._prepared = {shape: prepared}  # ttnn prepares weights for one input shape
-        return FeatureMap(cast(result, self.precision.activations), x.batch, *size)
+        return result
 
-    def _config(self, ttnn: Any, x: FeatureMap) -> Any:
+    def _on_host(self, channels: int) -> tuple[Tensor, Tensor | None]:
+        dtype = "bfloat16" if self.precision.weights == "bfloat16" else "float32"
+        weight = self.precision.prepared(self.weight, cuts=1 + (self.bias is not None))
+        weight = np.pad(weight, [(0, 0), (0, channels - self.in_channels), (0, 0), (0, 0)])
+        bias = None if self.bias is None else self.precision.prepared(self.bias, bits=11).reshape(1, 1, 1, -1)
+        return on_host(weight, self.device, dtype, "row_major"), bias if bias is None else on_host(
+            bias, self.device, dtype, "row_major"
+        )
+
+    def _config(self, ttnn: Any, share: _Share, sliced: bool) -> Any:
         """Narrow layers give each core some pixels. Wide ones also split their channels, the same way on any grid."""
         config = ttnn.Conv2dConfig(
             weights_dtype=getattr(ttnn, self.precision.weights),
@@ -156,11 +217,11 @@ class Conv2d:
             config_tensors_in_dram=True,  # in L1 they pile up with every new image size
         )
         if self.parts > 1:
-            height, width = output_size(x, **self.window)
-            tiles = math.ceil(x.batch * height * width / TILE)
-            rows = math.ceil(tiles / math.ceil(tiles / _GRID_SIDE))  # no more than get pixels: conv-idle-cores
-            corner = ttnn.CoreCoord(self.parts - 1, rows - 1)
+            corner = ttnn.CoreCoord(self.parts - 1, share.cores - 1)  # no more rows than get pixels: conv-idle-cores
             config.shard_layout = ttnn.TensorMemoryLayout.BLOCK_SHARDED
             config.core_grid = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), corner)})
             config.override_sharding_config = True
+            config.act_block_h_override = share.block_tiles * TILE
+        elif not sliced:
+            config.act_block_h_override = TILE  # a larger block would leave cores of a larger grid without pixels
         return config

@@ -4,9 +4,8 @@ import functools
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
-from ttport.common.conv import FeatureMap, Pair, output_size, pair
+from ttport.common.conv import FeatureMap, Pair, dense, output_size, pair
 from ttport.common.grid_sample import grid_sample, pad_channels, pixel_to_grid
 from ttport.common.linear import Linear, matmul
 from ttport.common.precision import ACCURATE, FLOAT32, Precision
@@ -38,10 +37,9 @@ class DeformConv2d:
         self.device, self.in_channels, self.offset_groups = device, inputs * groups, offset_groups
         self.window = pair((kernel[0], kernel[1])), pair(stride), pair(padding), pair(dilation)
         self.taps = kernel[0] * kernel[1]
-        if outputs % groups or self.in_channels % offset_groups:
-            raise BadInputError(f"the weight {weight.shape} does not split into {groups} and {offset_groups} groups")
-        dense = scipy.linalg.block_diag(*np.split(weight.reshape(outputs, -1), groups))
-        by_tap = pad_channels(dense.reshape(outputs, offset_groups, -1, self.taps).swapaxes(2, 3))
+        if self.in_channels % offset_groups:
+            raise BadInputError(f"{self.in_channels} channels do not split into {offset_groups} offset groups")
+        by_tap = pad_channels(dense(weight, groups).reshape(outputs, offset_groups, -1, self.taps).swapaxes(2, 3))
         matrix = by_tap.reshape(outputs, -1) * np.float32(_TRUNCATION_GROWTH)
         self.project = Linear(device, matrix, bias, relu=relu, precision=precision)
         self.spread = upload(np.eye(offset_groups * self.taps).repeat(by_tap.shape[-1], 1), device)  # tap to channels
@@ -62,13 +60,13 @@ class DeformConv2d:
 
         ``x`` is sampled in bfloat16. Offsets should be float32: bfloat16 holds 20 pixels to the nearest eighth.
         """
-        ttnn, groups, size = api(x.tensor), self.offset_groups, output_size(x, *self.window)
+        ttnn, groups, size = api(x.stored), self.offset_groups, output_size(x, *self.window)
         for name, given, shape in (
             ("input", x, (*x[1:], self.in_channels)),
             ("offset", offset, (x.batch, *size, 2 * groups * self.taps)),
             ("mask", mask, (x.batch, *size, groups * self.taps)),
         ):
-            if given is not None and (found := (*given[1:], given.tensor.shape[-1])) != shape:
+            if given is not None and (found := (*given[1:], given.channels)) != shape:
                 raise BadInputError(f"the {name} must be NHWC {shape}, not {found}")
 
         steps, resting = self._constants(x.batch, (x.height, x.width), tuple(size))
@@ -76,7 +74,7 @@ class DeformConv2d:
         if groups > 1:
             grid = ttnn.permute(ttnn.reshape(grid, (x.batch, -1, groups, 2 * self.taps)), (0, 2, 1, 3))
         # Transposed images take (row, column) pairs as their (x, y).
-        pixels = row_major(cast(tiled(x.tensor), "bfloat16") if x.tensor.dtype == ttnn.float32 else x.tensor)
+        pixels = row_major(cast(tiled(x.tensor), "bfloat16") if x.stored.dtype == ttnn.float32 else x.tensor)
         images = ttnn.permute(ttnn.reshape(pixels, (*x[1:], groups, -1)), (0, 3, 2, 1, 4))
         samples = grid_sample(
             pad_channels(ttnn.reshape(images, (x.batch * groups, x.width, x.height, -1))),

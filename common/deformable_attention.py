@@ -14,6 +14,7 @@ from ttport.common.attention import WeightAndBias
 from ttport.common.boxes import halves, require_float32
 from ttport.common.gather import rows
 from ttport.common.linear import Linear, matmul
+from ttport.common.memory import place
 from ttport.common.norm import softmax
 from ttport.common.precision import ACCURATE, FLOAT32, Precision
 from ttport.common.sampler import Taps, as_index
@@ -43,9 +44,8 @@ class _Sampling:
         index, shares = self.taps(x, y)
         taps = rows(table, as_index(ttnn.permute(index, (0, 2, 1, 3)), (batch * queries, -1)))
         shares = ttnn.reshape(ttnn.permute(shares * weights, (0, 2, 1, 3)), (batch, queries, 1, -1))
-        by_head = matmul(
-            self.own_taps * shares, ttnn.reshape(taps, (batch, queries, -1, table.shape[-1])), precision=precision
-        )
+        own = ttnn.multiply(self.own_taps, shares, memory_config=place(shares))
+        by_head = matmul(own, ttnn.reshape(taps, (batch, queries, -1, table.shape[-1])), precision=precision)
         return ttnn.reshape(by_head, (batch, 1, queries, -1))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ttport.common.linear import matmul
+from ttport.common.memory import place
 from ttport.common.precision import FLOAT32
 from ttport.common.tensors import Tensor, api, as_array, cast, is_device_tensor, row_major, same_kind, tiled
 
@@ -44,7 +45,12 @@ def rows(table: Tensor, index: Tensor) -> Tensor:
     ttnn = api(table)
     table = ttnn.reshape(table, (-1, table.shape[-1]))
     if table.dtype != ttnn.float32:
-        return ttnn.embedding(row_major(index), row_major(table), layout=ttnn.TILE_LAYOUT)
+        return ttnn.embedding(
+            row_major(index),
+            row_major(table),
+            layout=ttnn.TILE_LAYOUT,
+            memory_config=place(table, (*index.shape, table.shape[-1]), copies=8),
+        )
     parts = _in_three_parts(tiled(table))
     low, middle, high = (cast(rows(cast(part, "bfloat16"), index), "float32") for part in parts)
     return low + middle + high

@@ -1,5 +1,6 @@
 """C20: reading photos as people have them, resizing and normalising them, and drawing on them."""
 
+import io
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -36,12 +37,12 @@ def find_photos(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def load_image(path: Path | str) -> Image.Image:
-    """The upright photo in 8-bit RGB. Transparency is laid over white."""
+def load_image(path: Path | str, contents: bytes | None = None) -> Image.Image:
+    """The upright photo in 8-bit RGB, from the file or from its ``contents``. Transparency is laid over white."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path) as stored:
+            with Image.open(path if contents is None else io.BytesIO(contents)) as stored:
                 if stored.width * stored.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
                 return _in_rgb(ImageOps.exif_transpose(stored))

@@ -3,8 +3,10 @@
 With ``packer_l1_acc`` off, partial sums return to the accumulator as they left it, so ttnn may block as it likes.
 """
 
+import math
 from typing import Any
 
+from ttport.common.memory import place
 from ttport.common.precision import ACCURATE, Precision
 from ttport.common.tensors import Device, Tensor, api, as_array, tiled, upload
 
@@ -26,25 +28,32 @@ class Linear:
         self.relu, self.precision = relu, precision
 
     def __call__(self, x: Tensor) -> Tensor:
-        ttnn = api(x)
-        return ttnn.linear(
+        return api(
+            x
+        ).linear(
             tiled(x),
             self.weight,
             bias=self.bias,
             activation="relu" if self.relu else None,
             core_grid=x.device().core_grid if self.relu else None,  # without it, ttnn runs the ReLU as a second op
-            **_pinned(ttnn, self.precision),
+            **_pinned(x, (*tuple(x.shape)[:-1], self.weight.shape[-1]), self.precision),
         )
 
 
-def matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False, precision: Precision = ACCURATE) -> Tensor:
-    ttnn = api(a)
-    return ttnn.matmul(tiled(a), tiled(b), transpose_b=transpose_b, **_pinned(ttnn, precision))
+def matmul(
+    a: Tensor, b: Tensor, *, transpose_b: bool = False, precision: Precision = ACCURATE, reserve: int = 0
+) -> Tensor:
+    """``reserve`` is the L1 that the next op needs on each core, if that is more than usual."""
+    batch = max(math.prod(tuple(x.shape)[:-2]) for x in (a, b))
+    shape = (batch, a.shape[-2], b.shape[-2 if transpose_b else -1])
+    return api(a).matmul(tiled(a), tiled(b), transpose_b=transpose_b, **_pinned(a, shape, precision, reserve))
 
 
-def _pinned(ttnn: Any, precision: Precision) -> dict[str, Any]:
+def _pinned(x: Tensor, shape: tuple[int, ...], precision: Precision, reserve: int = 0) -> dict[str, Any]:
+    ttnn = api(x)
+    dtype = getattr(ttnn, precision.activations)
     return {
-        "dtype": getattr(ttnn, precision.activations),
+        "dtype": dtype,
         "compute_kernel_config": precision.compute_config(ttnn),
-        "memory_config": ttnn.DRAM_MEMORY_CONFIG,
+        "memory_config": place(x, shape, dtype, reserve=reserve),
     }

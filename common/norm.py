@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ttport.common.linear import Linear, upload_row
+from ttport.common.memory import place
 from ttport.common.precision import ACCURATE, FLOAT32, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array, cast, tiled, upload, zero_padding
+from ttport.common.tensors import TILE, Device, Tensor, api, as_array, cast, tiled, upload, zero_padding
 from ttport.rules.errors import BadInputError
 
 _CUTS = 4  # net: those in the variance grow the output, and the rest shrink it
@@ -29,7 +30,12 @@ class LayerNorm:
     def __call__(self, x: Tensor) -> Tensor:
         ttnn = api(x)
         return ttnn.layer_norm(
-            tiled(x), epsilon=self.epsilon, weight=self.weight, bias=self.bias, compute_kernel_config=_config(ttnn)
+            tiled(x),
+            epsilon=self.epsilon,
+            weight=self.weight,
+            bias=self.bias,
+            compute_kernel_config=_config(ttnn),
+            memory_config=place(x),
         )
 
 
@@ -55,8 +61,14 @@ class GroupNorm:
         return cast(centred * scale + self.bias, x.dtype.name.lower())
 
 
+def softmax_l1_bytes(width: int) -> int:
+    """What the kernel needs of each core for float32 rows: it holds several whole tiles' worth of them."""
+    return (3 * -(-width // TILE) + 24) * 4096
+
+
 def softmax(x: Tensor) -> Tensor:
     """Over the last dimension, without the approximate exponential that ttnn uses by default."""
     ttnn = api(x)
     x = zero_padding(tiled(x))  # avoids softmax-infinite-padding
-    return ttnn.softmax(x, -1, compute_kernel_config=_config(ttnn), numeric_stable=True)
+    where = place(x, copies=1, reserve=softmax_l1_bytes(x.shape[-1]))
+    return ttnn.softmax(x, -1, compute_kernel_config=_config(ttnn), numeric_stable=True, memory_config=where)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -18,7 +18,18 @@ from ttport.common.tensors import Device, Tensor
 from ttport.common.weights import fold_batch_norm
 
 Value = TypeVar("Value")
+
+
+class Layer(NamedTuple):
+    """How a layer's output relates to the original's modules."""
+
+    name: str
+    module: str  # the one whose output it is: a batch norm, where one is folded in
+    relu: bool = False  # whether a ReLU is fused in after that module
+
+
 Observer = Callable[[str, Any], None]  # gets a stage's name and its tensor or FeatureMap, as the model runs
+Inspector = Callable[[Layer, Any], None]  # gets the same for every stage, and every layer that a Scope built
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Scope:
     plan: Plan
     observer: Observer | None = None
     name: str = ""
+    inspector: Inspector | None = None
 
     def __truediv__(self, child: str | int) -> "Scope":
         return dataclasses.replace(self, name=f"{self.name}.{child}".lstrip("."))
@@ -54,21 +66,29 @@ class Scope:
         """Mark ``value`` as this scope's output, to be compared with the original's."""
         if self.observer:
             self.observer(self.name, value)
+        if self.inspector:
+            self.inspector(Layer(self.name, self.name), value)
         return value
+
+    def _inspected(self, built: Value, module: str | None = None, relu: bool = False) -> Value:
+        if not self.inspector:
+            return built
+        return cast(Value, _Inspected(built, Layer(self.name, module or self.name, relu), self.inspector))
 
     def parameters(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self["weight"], self.weights.get(f"{self.name}.bias")
 
     def linear(self, relu: bool = False) -> Linear:
-        return Linear(self.device, *self.parameters(), relu=relu, precision=self.precision)
+        return self._inspected(Linear(self.device, *self.parameters(), relu=relu, precision=self.precision), relu=relu)
 
     def conv(self, norm: "Scope | None" = None, **options: Any) -> Conv2d:
         """With the batch norm that follows it folded in."""
         parameters = fold_batch_norm(self.weights, self.name, norm.name) if norm else self.parameters()
-        return Conv2d(self.device, *parameters, precision=self.precision, **options)
+        built = Conv2d(self.device, *parameters, precision=self.precision, **options)
+        return self._inspected(built, norm.name if norm else None, built.relu)
 
     def layer_norm(self, epsilon: float = 1e-5) -> LayerNorm:
-        return LayerNorm(self.device, *self.parameters(), epsilon=epsilon, precision=self.precision)
+        return self._inspected(LayerNorm(self.device, *self.parameters(), epsilon=epsilon, precision=self.precision))
 
     def mlp(self) -> Callable[[Tensor], Tensor]:
         """The linear layers under ``layers``, with a ReLU after all but the last."""
@@ -78,14 +98,25 @@ class Scope:
     def attention(self, heads: int) -> MultiHeadAttention:
         names = ("q_proj", "k_proj", "v_proj", "o_proj" if "o_proj" in self else "out_proj")
         q, k, v, out = ((self / name).parameters() for name in names)
-        return MultiHeadAttention(self.device, q, k, v, out, heads=heads, precision=self.precision)
+        return self._inspected(MultiHeadAttention(self.device, q, k, v, out, heads=heads, precision=self.precision))
 
     def deformable_attention(self, heads: int, levels: int = 1) -> DeformableAttention:
         names = ("sampling_offsets", "attention_weights", "value_proj", "output_proj")
         offsets, weights, value, out = ((self / name).parameters() for name in names)
-        return DeformableAttention(
-            self.device, offsets, weights, value, out, heads=heads, levels=levels, precision=self.precision
-        )
+        settings: dict[str, Any] = {"heads": heads, "levels": levels, "precision": self.precision}
+        return self._inspected(DeformableAttention(self.device, offsets, weights, value, out, **settings))
+
+
+class _Inspected:
+    def __init__(self, built: Any, layer: Layer, inspector: Inspector) -> None:
+        self._built, self._report = built, functools.partial(inspector, layer)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._built, name)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        self._report(result := self._built(*arguments, **options))
+        return result
 
 
 def sequence(*layers: Callable[[Value], Value]) -> Callable[[Value], Value]:

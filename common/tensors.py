@@ -7,6 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from ttport.common.memory import place
 from ttport.rules.errors import BadInputError
 from ttport.targets import api as api
 from ttport.targets.transfer import host_tensor, to_numpy
@@ -58,14 +59,19 @@ def download(tensor: Tensor) -> np.ndarray:
     return to_numpy(tensor)
 
 
+def _in_layout(x: Tensor, layout: Any) -> Tensor:
+    if x.layout == layout:
+        return x
+    placed = x.device() is not None and not x.is_sharded()
+    return api(x).to_layout(x, layout, memory_config=place(x) if placed else None)
+
+
 def tiled(x: Tensor) -> Tensor:
-    ttnn = api(x)
-    return x if x.layout == ttnn.TILE_LAYOUT else ttnn.to_layout(x, ttnn.TILE_LAYOUT)
+    return _in_layout(x, api(x).TILE_LAYOUT)
 
 
 def row_major(x: Tensor) -> Tensor:
-    ttnn = api(x)
-    return x if x.layout == ttnn.ROW_MAJOR_LAYOUT else ttnn.to_layout(x, ttnn.ROW_MAJOR_LAYOUT)
+    return _in_layout(x, api(x).ROW_MAJOR_LAYOUT)
 
 
 def zero_padding(x: Tensor) -> Tensor:
@@ -123,7 +129,7 @@ def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
 def add_relu(a: Tensor, b: Tensor) -> Tensor:
     """In one op."""
     ttnn = api(a)
-    return ttnn.add(a, b, activations=[ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU)])
+    return ttnn.add(a, b, activations=[ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU)], memory_config=place(a, copies=1))
 
 
 def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:

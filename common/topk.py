@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttport.common.gather import select
+from ttport.common.memory import place
 from ttport.common.padding import pad
 from ttport.common.tensors import (
     Device,
@@ -64,8 +65,9 @@ class TopK:
         values = top_values(scores, min(self.k + 1, self.count))
         best = ttnn.transpose(narrow(values, -1, 0, self.k), -2, -1)
         # How many of the best beat a score, plus a fraction for its index, is a key without ties.
-        keys = ttnn.sum(ttnn.gt(best, scores), -2, keepdim=True) + self.tie_breaks
-        return Ranking(values, ttnn.eq(ttnn.transpose(keys, -2, -1), top_values(keys, self.k, largest=False)))
+        pairs = {"memory_config": place(scores, (scores.shape[0], self.k, self.count))}
+        keys = ttnn.sum(ttnn.gt(best, scores, **pairs), -2, keepdim=True) + self.tie_breaks
+        return Ranking(values, ttnn.eq(ttnn.transpose(keys, -2, -1), top_values(keys, self.k, largest=False), **pairs))
 
     def pick(self, ranking: Ranking, *planes: Tensor) -> Tensor:
         """``[batch, 1 + C, 1, k]``: the index of each of the best, then its values in float32 ``[batch, C, 1, N]``."""

@@ -1,7 +1,6 @@
 """C4: finding and loading checkpoints, and folding batch norm into convolutions."""
 
 import argparse
-import json
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -80,13 +79,6 @@ def _load_torch(path: Path) -> Mapping[str, Any]:
     if not isinstance(state, Mapping) or not all(isinstance(value, torch.Tensor) for value in state.values()):
         raise ValueError("not a state dict")
     return state
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise BadInputError(f"cannot read {path}: {error}") from error
 
 
 def fold_batch_norm(

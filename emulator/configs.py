@@ -1,21 +1,24 @@
 """ttnn's enums and configuration objects, with the fields that the emulator honours or can safely disregard."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ttport.emulator.chip.formats import DataType
 from ttport.emulator.chip.mode import Math
+from ttport.emulator.memory import CoreRangeSet, TensorMemoryLayout
 from ttport.rules.errors import RefusedError
 
 Arch = enum.Enum("Arch", ["WORMHOLE_B0", "BLACKHOLE"])
 Layout = enum.Enum("Layout", ["ROW_MAJOR", "TILE"])
-BufferType = enum.Enum("BufferType", ["DRAM", "L1"])
 StorageType = enum.Enum("StorageType", ["HOST", "DEVICE"])
-TensorMemoryLayout = enum.Enum(
-    "TensorMemoryLayout", ["INTERLEAVED", "HEIGHT_SHARDED", "WIDTH_SHARDED", "BLOCK_SHARDED"]
+UnaryOpType = enum.Enum(
+    "UnaryOpType", "RELU RELU6 LEAKY_RELU ELU SIGMOID HARDSIGMOID SILU TANH GELU MISH EXP SQRT SQUARE NEG"
 )
-UnaryOpType = enum.Enum("UnaryOpType", ["RELU", "SIGMOID", "SILU", "TANH", "GELU"])
+ThrottleLevel = enum.Enum("ThrottleLevel", ["NO_THROTTLE", *(f"LEVEL_{n}" for n in range(1, 6))], start=0)
+DispatchCoreAxis = enum.Enum("DispatchCoreAxis", ["ROW", "COL"])
+DispatchCoreType = enum.Enum("DispatchCoreType", ["WORKER", "ETH"])
 SliceType = enum.Enum("SliceType", ["DRAMSliceHeight", "DRAMSliceWidth", "L1Full"])
 
 
@@ -29,48 +32,23 @@ class MathFidelity(enum.Enum):
     HiFi4 = 4
 
 
-@dataclass(frozen=True)
-class CoreCoord:
-    x: int
-    y: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class CoreGrid:
-    x: int
-    y: int
-
-
-@dataclass(frozen=True)
-class CoreRange:
-    start: CoreCoord
-    end: CoreCoord
-
-
-class CoreRangeSet:
-    def __init__(self, core_ranges: Any) -> None:
-        self._ranges = list(core_ranges)
-
-    def ranges(self) -> list[CoreRange]:
-        return self._ranges
-
-
-@dataclass(frozen=True)
-class MemoryConfig:
-    memory_layout: TensorMemoryLayout = TensorMemoryLayout.INTERLEAVED
-    buffer_type: BufferType = BufferType.DRAM
-
-    def is_sharded(self) -> bool:
-        return self.memory_layout is not TensorMemoryLayout.INTERLEAVED
-
-
-DRAM_MEMORY_CONFIG = MemoryConfig()
-L1_MEMORY_CONFIG = MemoryConfig(buffer_type=BufferType.L1)
-
-
-@dataclass(frozen=True)
+@dataclass(init=False)
 class UnaryWithParam:
     op_type: UnaryOpType
+    parameters: tuple[float, ...]
+
+    def __init__(self, op_type: UnaryOpType, *parameters: Any) -> None:
+        self.op_type, self.parameters = op_type, parameters
+
+
+@dataclass(frozen=True)
+class Tile:
+    tile_shape: Sequence[int] = (32, 32)
+    transpose_tile: bool = False
+
+    @property
+    def is_default(self) -> bool:
+        return tuple(self.tile_shape) == (32, 32) and not self.transpose_tile
 
 
 @dataclass(kw_only=True)
@@ -82,6 +60,7 @@ class WormholeComputeKernelConfig:
     fp32_dest_acc_en: bool = False
     packer_l1_acc: bool = False
     dst_full_sync_en: bool = False
+    throttle_level: ThrottleLevel = ThrottleLevel.NO_THROTTLE
 
 
 def init_device_compute_kernel_config(
@@ -128,6 +107,31 @@ class MatmulMultiCoreReuseMultiCast1DProgramConfig(_Multicast):
 
 
 @dataclass(kw_only=True)
+class SoftmaxDefaultProgramConfig:
+    pass
+
+
+@dataclass(kw_only=True)
+class SoftmaxShardedMultiCoreProgramConfig:
+    compute_with_storage_grid_size: Any
+    subblock_w: int
+    block_h: int
+    block_w: int
+
+
+@dataclass(kw_only=True)
+class LayerNormDefaultProgramConfig:
+    legacy_reduction: bool = False
+    legacy_rsqrt: bool = False
+    use_welford: bool = False
+
+
+@dataclass(kw_only=True)
+class LayerNormShardedMultiCoreProgramConfig(SoftmaxShardedMultiCoreProgramConfig, LayerNormDefaultProgramConfig):
+    inplace: bool
+
+
+@dataclass(kw_only=True)
 class SDPAProgramConfig:
     compute_with_storage_grid_size: Any
     q_chunk_size: int
@@ -146,7 +150,12 @@ class Conv2dConfig:
     full_inner_dim: bool = False
     deallocate_activation: bool = False
     act_block_h_override: int = 0
+    act_block_w_div: int = 1
+    transpose_shards: bool = False
+    enable_kernel_stride_folding: bool | None = None
+    enable_activation_reuse: bool = False
     # These change speed and memory only.
+    override_output_sharding_config: bool = False
     reallocate_halo_output: bool = True
     config_tensors_in_dram: bool = False
     reshard_if_not_optimal: bool = False

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ttport.emulator.chip.formats import TILE, DataType
-from ttport.emulator.configs import DRAM_MEMORY_CONFIG, Layout, MemoryConfig, StorageType
+from ttport.emulator.configs import Layout, StorageType
 from ttport.emulator.device import Device
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttport.rules.errors import RefusedError
 from ttport.rules.platforms import Platform
 
@@ -83,6 +84,7 @@ class Tensor:
         self.shape, self.dtype, self.layout = Shape(map(int, shape)), dtype, layout
         self._data: np.ndarray | None = data.reshape(padded_shape(shape, layout))
         self._device, self._memory_config = device, memory_config or DRAM_MEMORY_CONFIG
+        self._memory_config.check_fits(self._data.shape, TILE if layout is Layout.TILE else 1)
 
     @property
     def data(self) -> np.ndarray:
@@ -118,8 +120,15 @@ class Tensor:
     ) -> "Tensor":
         """A result on the same device, from padded data."""
         shape = self.shape if shape is None else shape
-        memory_config = memory_config or self._memory_config
+        if memory_config is None:
+            memory_config = self._memory_config
+            if memory_config.shard_spec and (self.shape != tuple(shape) or layout not in (None, self.layout)):
+                memory_config = MemoryConfig(memory_config.memory_layout, memory_config.buffer_type)
         return Tensor(data, shape, dtype or self.dtype, layout or self.layout, self._device, memory_config)
+
+    def take(self, source: "Tensor") -> None:
+        """Write another tensor's values, of the same shape and format, into this one."""
+        self._data = source.data
 
     def overwrite(self, values: np.ndarray, fill: float = 0) -> None:
         """Give this tensor other values, without touching those that shared its data."""
@@ -147,6 +156,15 @@ class Tensor:
     def deallocate(self, force: bool = False) -> None:
         if self._device is not None:
             self._data = None
+
+    def to(self, where: Layout | Device, memory_config: MemoryConfig | None = None) -> "Tensor":
+        return _op("to_layout" if isinstance(where, Layout) else "to_device")(self, where, memory_config=memory_config)
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        return _op("reshape")(self, shape[0] if isinstance(shape[0], Sequence) else shape)
+
+    def __neg__(self) -> "Tensor":
+        return _op("neg")(self)
 
     def get_dtype(self) -> DataType:
         return self.dtype
@@ -189,4 +207,25 @@ class Tensor:
     __sub__, __truediv__, __matmul__ = _as_method("subtract"), _as_method("divide"), _as_method("matmul")
     __lt__, __le__, __gt__, __ge__ = _as_method("lt"), _as_method("le"), _as_method("gt"), _as_method("ge")
     __eq__, __ne__ = _as_method("eq"), _as_method("ne")
-    cpu, to_torch, reshape = _as_method("from_device"), _as_method("to_torch"), _as_method("reshape")
+    cpu, to_torch = _as_method("from_device"), _as_method("to_torch")
+
+
+class MeshTensor(Tensor):
+    """A tensor with other values on each chip of a mesh. As in ttnn, its shape is one chip's.
+
+    A plain ``Tensor`` on a mesh stands for the same values on every chip.
+    """
+
+    def __init__(self, shards: list[Tensor]) -> None:
+        self.shards = shards
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.shards[0], name)
+
+    def take(self, source: Tensor) -> None:
+        for chip, shard in enumerate(self.shards):
+            shard.take(source.shards[chip] if isinstance(source, MeshTensor) else source)
+
+    def deallocate(self, force: bool = False) -> None:
+        for shard in self.shards:
+            shard.deallocate(force)

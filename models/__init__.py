@@ -1,6 +1,10 @@
-"""The ports, by the names that commands take."""
+"""The ports, by the names that commands take, and users' own by module or path."""
 
-import pkgutil
+import importlib
+import inspect
+import sys
+from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ttport.rules.errors import TTPortError
@@ -17,6 +21,49 @@ PORTS = {
 
 
 def load_port(name: str, weights: str | None = None, size: int | None = None) -> "Port":
-    if name not in PORTS:
-        raise TTPortError(f"unknown model {name!r}; choose from {', '.join(PORTS)}")
-    return pkgutil.resolve_name(PORTS[name])(weights, size)
+    """``name`` is one of ``PORTS``, a module, a .py file or a folder from ``ttport new``, with an optional ``:Class``."""
+    return port_class(name)(weights, size)
+
+
+def port_class(name: str) -> "type[Port]":
+    from ttport.models.port import Port
+
+    source, colon, wanted = PORTS.get(name, name).rpartition(":")
+    if not colon or not wanted.isidentifier():
+        source, wanted = name, ""
+    module = _import(source)
+    found = [
+        value
+        for key, value in vars(module).items()
+        if inspect.isclass(value) and issubclass(value, Port) and value is not Port
+        if (key == wanted if wanted else value.__module__ == module.__name__)
+    ]
+    if len(found) != 1:
+        raise TTPortError(
+            f"{source} defines {len(found)} ports{f' named {wanted}' * bool(wanted)}; name one as {source}:Class"
+        )
+    if missing := sorted(found[0].__abstractmethods__):
+        raise TTPortError(f"{found[0].__name__} lacks {', '.join(missing)}")
+    return found[0]
+
+
+def _import(source: str) -> ModuleType:
+    path, folder, name = Path(source).expanduser(), Path.cwd(), source
+    path = path / f"{path.resolve().name}_port.py" if path.is_dir() else path
+    is_file = path.suffix == ".py" and path.is_file()
+    if is_file:
+        folder, name = path.resolve().parent, path.stem
+        while (folder / "__init__.py").exists():  # so that its relative imports work
+            folder, name = folder.parent, f"{folder.name}.{name}"
+    if str(folder) not in sys.path and not name.startswith("ttport."):
+        sys.path.insert(0 if is_file else len(sys.path), str(folder))
+    unknown = TTPortError(f"unknown model {source!r}; choose from {', '.join(PORTS)}, or give a module or a .py file")
+    if not is_file and not all(part.isidentifier() for part in name.split(".")):
+        raise unknown
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise unknown if f"{name}.".startswith(f"{error.name}.") else TTPortError(f"{source}: {error}") from None
+    if is_file and Path(module.__file__ or "").resolve() != path.resolve():
+        raise TTPortError(f"another module is already called {name}; rename {path}")
+    return module

@@ -8,14 +8,13 @@ from typing import ClassVar
 import numpy as np
 from PIL.Image import Image
 
-from ttport.common.conv import FeatureMap
 from ttport.common.detections import Detections
 from ttport.common.precision import Plan
-from ttport.common.scope import Observer, Scope
+from ttport.common.scope import Inspector, Observer, Scope
 from ttport.common.tensors import Device, Tensor
 
 Arrays = dict[str, np.ndarray]
-Model = Callable[[FeatureMap], dict[str, Tensor]]
+Model = Callable[..., dict[str, Tensor]]  # takes the images as a FeatureMap
 
 
 @dataclass(frozen=True)
@@ -41,12 +40,13 @@ class Tolerance:
 class Port(abc.ABC):
     """Construct one with ``weights`` (a hub name, folder or file) and ``size``; None means the original's."""
 
-    plan: ClassVar[Plan] = Plan()
+    plan: Plan = Plan()
     input_dtype: ClassVar[str] = "bfloat16"
     threshold: ClassVar[float] = 0.5
     # Against the original, for the outputs or stages that are always compared, and for any other stage.
     tolerances: ClassVar[Mapping[str, Tolerance]]
     stage_tolerance: ClassVar[Tolerance] = Tolerance(0.1, 0.01)
+    layer_tolerance: ClassVar[float] = 0.01  # the relative RMS error of one layer whose inputs are the original's
 
     weights: Mapping[str, np.ndarray]
     labels: Mapping[int, str]
@@ -71,5 +71,22 @@ class Port(abc.ABC):
     def original(self) -> Callable[[Image], Result]:
         """The model that this one ports, with its own preprocessing, giving outputs and stages of the same names."""
 
-    def build(self, device: Device, plan: Plan | None = None, observer: Observer | None = None) -> Model:
-        return self.model(Scope(device, self.weights, plan or self.plan, observer))
+    def frame(self, image: Image) -> Arrays:
+        """For a runner: inputs whose shapes are the same for every photo. All but the pixels reach the model by name."""
+        return {"pixels": self.preprocess(image)}
+
+    def build(
+        self,
+        device: Device,
+        plan: Plan | None = None,
+        observer: Observer | None = None,
+        inspector: Inspector | None = None,
+    ) -> Model:
+        return self.model(Scope(device, self.weights, plan or self.plan, observer, inspector=inspector))
+
+
+def detections_of(port: Port, result: Result, threshold: float) -> Detections:
+    """Of the port's result or the original's."""
+    if result.detections is None:
+        return port.detections(result.outputs, result.size, threshold)
+    return result.detections.reaching(threshold)

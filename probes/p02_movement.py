@@ -87,5 +87,33 @@ def move_every_bfloat16(t: Rig, how: str) -> Outcome:
     return t.ttnn.to_layout(t.up(x, layout=source), layout), x
 
 
+@probe.case(tolerance=0)
+def rearranging(t: Rig) -> Outcome:
+    ttnn, x = t.ttnn, t.normal(1, 32, 64)
+    halves = ttnn.chunk(ttnn.untilize(ttnn.tilize(t.up(x, layout="row_major"))), 2, 1)
+    doubled = ttnn.repeat_interleave(ttnn.unsqueeze_to_4D(ttnn.squeeze(ttnn.stack(halves, 1), 0)), 2, 2)
+    padded = ttnn.tilize_with_val_padding(ttnn.expand(doubled, (2, 2, 32, 64)), (2, 2, 32, 64), 0.0)
+    expected = np.tile(x.reshape(1, 2, 16, 64).repeat(2, 2), (2, 1, 1, 1))[..., :20, :40]
+    return ttnn.untilize_with_unpadding(padded, (1, 1, 19, 39)), expected
+
+
+@probe.case(tolerance=0)
+def sharding(t: Rig) -> Outcome:
+    ttnn, x = t.ttnn, t.normal(1, 1, 128, 64)
+    by_rows, by_blocks = (
+        ttnn.create_sharded_memory_config(x.shape, ttnn.CoreGrid(y=2, x=2), strategy)
+        for strategy in (ttnn.ShardStrategy.HEIGHT, ttnn.ShardStrategy.BLOCK)
+    )
+    moved = ttnn.reallocate(ttnn.reshard(ttnn.interleaved_to_sharded(t.up(x), by_rows), by_blocks))
+    back = ttnn.to_memory_config(ttnn.sharded_to_interleaved(moved), ttnn.L1_MEMORY_CONFIG)
+    return ttnn.copy(ttnn.clone(back), ttnn.zeros_like(back)), x
+
+
+@probe.case(tolerance=0.02)
+def layout_and_dtype(t: Rig) -> Outcome:
+    x = t.normal(1, 1, 64, 64)
+    return t.ttnn.to_layout(t.up(x, layout="row_major"), t.ttnn.TILE_LAYOUT, t.ttnn.bfloat8_b), x
+
+
 if __name__ == "__main__":
     probe.main()

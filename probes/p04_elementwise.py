@@ -144,5 +144,33 @@ def integers(t: Rig, op: str) -> Outcome:
     return getattr(t.ttnn, op)(t.up(a, "int32"), t.up(b, "int32")), BINARY[op](a, b)
 
 
+ACTIVATIONS: dict[str, tuple[dict[str, float], Callable[..., np.ndarray]]] = {
+    "relu6": ({}, lambda x: x.clip(0, 6)),
+    "leaky_relu": ({"negative_slope": 0.1}, lambda x: np.maximum(x, 0.1 * x)),
+    "hardtanh": ({}, lambda x: x.clip(-1, 1)),
+    "hardsigmoid": ({}, lambda x: (x / 6 + 0.5).clip(0, 1)),
+    "hardswish": ({}, lambda x: x * (x / 6 + 0.5).clip(0, 1)),
+    "square": ({}, np.square),
+    "gelu": ({"fast_and_approximate_mode": True}, UNARY["gelu"]),
+    "elu": ({}, lambda x: np.where(x < 0, np.expm1(x), x)),
+    "softplus": ({}, lambda x: np.logaddexp(x, 0)),
+    "mish": ({}, lambda x: x * np.tanh(np.logaddexp(x, 0))),
+}
+
+
+@probe.sweep(ACTIVATIONS, ["bfloat16"])
+@probe.case(["hardswish", "float32"], ["leaky_relu", "float32"], ["mish", "float32"])
+def activation(t: Rig, op: str, dtype: str) -> Outcome:
+    x, (options, reference) = t.normal(40, 50, dtype=dtype, scale=3), ACTIVATIONS[op]
+    return getattr(t.ttnn, op)(t.up(x, dtype), **options), reference(x)
+
+
+@probe.case()
+def fused_silu(t: Rig) -> Outcome:
+    a, b = t.normal(2, 40, 50)
+    silu = t.ttnn.UnaryWithParam(t.ttnn.UnaryOpType.SILU)
+    return t.ttnn.add(t.up(a), t.up(b), activations=[silu]), UNARY["silu"](a + b)
+
+
 if __name__ == "__main__":
     probe.main()

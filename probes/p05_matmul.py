@@ -93,5 +93,22 @@ def cancellation(t: Rig, mode: str) -> Outcome:
     return t.ttnn.matmul(t.up(a), t.up(b), compute_kernel_config=t.config(f"{mode}+l1")), a @ b
 
 
+@probe.case("core_grid", "l1", "sharded", tolerance=0.05)
+def blocking_left_to_ttnn(t: Rig, why: str) -> Outcome:
+    ttnn, a, b = t.ttnn, t.normal(1, 1, 128, 512), t.normal(1, 1, 512, 96)
+    memory = {
+        "l1": ttnn.L1_MEMORY_CONFIG,
+        "sharded": ttnn.create_sharded_memory_config(a.shape, ttnn.CoreGrid(y=1, x=4), ttnn.ShardStrategy.HEIGHT),
+    }
+    left = ttnn.to_memory_config(t.up(a), memory.get(why, ttnn.DRAM_MEMORY_CONFIG))
+    return ttnn.matmul(left, t.up(b), core_grid=ttnn.CoreGrid(y=2, x=2) if why == "core_grid" else None), a @ b
+
+
+@probe.case(tolerance=0.05)
+def matrix_by_vector(t: Rig) -> Outcome:
+    a, b = t.normal(40, 70), t.normal(70)
+    return t.ttnn.matmul(t.up(a), t.up(b)), a @ b
+
+
 if __name__ == "__main__":
     probe.main()

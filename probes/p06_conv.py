@@ -160,5 +160,74 @@ def average_pool(t: Rig, kernel: int, padding: int, mode: str) -> Outcome:
     return result, flat(references.windows(x, kernel, 2, padding).mean((-1, -2)))
 
 
+@probe.case("HEIGHT", "BLOCK", tolerance=0.02)
+def prepared_and_sharded(t: Rig, strategy: str) -> Outcome:
+    """Weights prepared ahead, for an input that is already sharded, with a fused ReLU6."""
+    ttnn, x, weight, bias = t.ttnn, t.normal(1, 8, 16, 64), t.normal(64, 64, 3, 3, scale=0.1), t.normal(1, 1, 1, 64)
+    shards = getattr(ttnn.ShardStrategy, strategy)
+    memory = ttnn.create_sharded_memory_config((128, 64), ttnn.CoreGrid(y=2, x=2), shards)
+    sizes = {"in_channels": 64, "out_channels": 64, "batch_size": 1, "input_height": 8, "input_width": 16, "groups": 1}
+    window = {"kernel_size": (3, 3), "stride": (1, 1), "padding": (1, 1), "dilation": (1, 1)}
+    config = ttnn.Conv2dConfig(weights_dtype=ttnn.bfloat16, activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU6))
+    given = {**sizes, **window, "device": t.device, "conv_config": config, "compute_config": t.config("HiFi2+l1")}
+    of_input = {"input_memory_config": memory, "input_layout": ttnn.TILE_LAYOUT, "input_dtype": ttnn.bfloat16, **given}
+    result = ttnn.conv2d(
+        input_tensor=ttnn.to_memory_config(t.up(flat(x)), memory),
+        weight_tensor=ttnn.prepare_conv_weights(
+            weight_tensor=t.host(weight), weights_format="OIHW", has_bias=True, **of_input
+        ),
+        bias_tensor=ttnn.prepare_conv_bias(bias_tensor=t.host(bias), **of_input),
+        **given,
+    )
+    return result, (flat(references.conv2d(x, weight, 1, 1)) + bias).clip(0, 6)
+
+
+@probe.case("HEIGHT", None, tolerance=0.02)
+def transposed(t: Rig, shards: str | None) -> Outcome:
+    ttnn, x, weight = t.ttnn, t.normal(1, 5, 6, 64), t.normal(64, 32, 3, 3, scale=0.1)
+    result = ttnn.conv_transpose2d(
+        input_tensor=t.up(x, layout="row_major"),
+        weight_tensor=t.host(weight),
+        device=t.device,
+        in_channels=64,
+        out_channels=32,
+        batch_size=1,
+        input_height=5,
+        input_width=6,
+        kernel_size=(3, 3),
+        stride=(2, 2),
+        padding=(1, 1),
+        output_padding=(1, 1),
+        conv_config=ttnn.Conv2dConfig(shard_layout=shards and ttnn.TensorMemoryLayout.HEIGHT_SHARDED),
+        compute_config=t.config("HiFi2+l1"),
+    )
+    expected = np.zeros((1, 11, 13, 32))
+    for row, column in np.ndindex(3, 3):
+        expected[:, row : row + 10 : 2, column : column + 12 : 2] += x @ weight[:, :, row, column]
+    return result, flat(expected[:, 1:, 1:])
+
+
+@probe.case(["max", True], ["avg", True], ["avg", False], tolerance=0.02)
+def ceil_mode(t: Rig, kind: str, count_padding: bool) -> Outcome:
+    x = t.normal(1, 8, 10, 32)
+    given = (t.up(flat(x), layout="row_major"), *x.shape, (3, 3), (2, 2), (1, 1))
+    framed = np.pad(
+        x, [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=0 if kind == "avg" and count_padding else np.nan
+    )
+    patches = references.windows(np.pad(framed, [(0, 0), (0, 1), (0, 1), (0, 0)], constant_values=np.nan), 3, 2, 0)
+    if kind == "max":
+        return t.ttnn.max_pool2d(*given, (1, 1), ceil_mode=True), flat(np.nanmax(patches, (-1, -2)))
+    return t.ttnn.avg_pool2d(*given, True, count_padding), flat(np.nanmean(patches, (-1, -2)))
+
+
+@probe.case("global", "adaptive", tolerance=0.02)
+def large_average(t: Rig, kind: str) -> Outcome:
+    x = t.normal(1, 14, 14, 32, mean=0.5)
+    if kind == "global":
+        return t.ttnn.global_avg_pool2d(t.up(x)), x.mean((1, 2), keepdims=True)
+    result = t.ttnn.adaptive_avg_pool2d(t.up(flat(x), layout="row_major"), *x.shape, (2, 2))
+    return result, flat(x.reshape(1, 2, 7, 2, 7, 32).mean((2, 4)))
+
+
 if __name__ == "__main__":
     probe.main()

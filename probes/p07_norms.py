@@ -100,5 +100,31 @@ def argmax(t: Rig, dtype: str) -> Outcome:
     return t.ttnn.argmax(t.up(x, dtype, "row_major"), -1), x.argmax(-1)
 
 
+@probe.case([(1, 1, 40, 50), -2], [(3, 2, 20, 50), 1], [(1, 1, 32, 9000), -1], tolerance=0.05)
+def other_softmax(t: Rig, shape: tuple[int, ...], axis: int) -> Outcome:
+    x = t.normal(*shape)
+    return t.ttnn.softmax(t.up(x), axis), references.softmax(x.swapaxes(axis, -1)).swapaxes(axis, -1)
+
+
+@probe.case(tolerance=0.05)
+def scaled_and_masked_softmax(t: Rig) -> Outcome:
+    x, mask = t.normal(2, 1, 32, 64, scale=4), np.where(t.uniform(2, 1, 1, 64) < 0.3, -np.inf, 0)
+    return t.ttnn.scale_mask_softmax(t.up(x), 0.25, t.up(mask)), references.softmax(x / 4 + mask)
+
+
+@probe.case("wide", "sharded", tolerance=0.02)
+def other_layer_norm(t: Rig, kind: str) -> Outcome:
+    ttnn, x = t.ttnn, t.normal(1, 1, 64, 8192 if kind == "wide" else 256, mean=0.5)
+    memory = ttnn.create_sharded_memory_config(x.shape, ttnn.CoreGrid(y=2, x=2), ttnn.ShardStrategy.BLOCK)
+    given = t.up(x) if kind == "wide" else ttnn.to_memory_config(t.up(x), memory)
+    return ttnn.layer_norm(given, epsilon=1e-5), references.layer_norm(x, 1e-5)
+
+
+@probe.case(["sum", (1,)], ["mean", (2, 3)], ["min", (3,)], ["var", (3,)], ["std", (3,)], tolerance=0.02)
+def other_reductions(t: Rig, op: str, axes: tuple[int, ...]) -> Outcome:
+    x, options = t.normal(2, 3, 40, 50, mean=0.5), {"ddof": 1} if op in ("var", "std") else {}
+    return getattr(t.ttnn, op)(t.up(x), list(axes), keepdim=True), getattr(np, op)(x, axes, keepdims=True, **options)
+
+
 if __name__ == "__main__":
     probe.main()

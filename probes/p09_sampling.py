@@ -109,5 +109,13 @@ def fused_msda(t: Rig, given: str) -> Outcome:
     return result, (samples * weights.reshape(1, 32, 4, 1)).sum(2)
 
 
+@probe.case()
+def prepared_by_ttnn(t: Rig) -> Outcome:
+    x, grid = t.normal(1, 9, 11, 32), t.uniform(1, 8, 8, 2, dtype="float32", low=-1.3, high=1.3)
+    prepared = t.ttnn.prepare_grid_sample_grid(t.host(grid, "float32"), list(x.shape), output_dtype=t.ttnn.bfloat16)
+    given = t.up(x, layout="row_major"), t.ttnn.to_device(prepared, t.device)
+    return t.ttnn.grid_sample(*given, use_precomputed_grid=True), references.grid_sample(x, grid)
+
+
 if __name__ == "__main__":
     probe.main()

@@ -52,5 +52,12 @@ def scatter(t: Rig, shape: tuple[int, ...]) -> Outcome:
     return result, x
 
 
+@probe.case(tolerance=0)
+def top_of_columns(t: Rig) -> Outcome:
+    """With ``sorted=False`` too."""
+    x = t.normal(1, 1, 64, 40)
+    return t.ttnn.topk(t.up(x), 5, dim=2, largest=False, sorted=False)[0], np.sort(x, 2)[:, :, :5]
+
+
 if __name__ == "__main__":
     probe.main()

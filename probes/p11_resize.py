@@ -20,7 +20,7 @@ def nearest_by_a_fraction(t: Rig) -> Outcome:
     return t.ttnn.upsample(t.up(x, layout="row_major"), [1.5, 1.5]), x[:, source][:, :, source]
 
 
-@probe.case([1, 2, "default"], [2, 8, "default"], [1, 3, "HiFi4+fp32"], tolerance=0.02)
+@probe.case([1, 2, "default"], [2, 8, "default"], [1, 3, "HiFi4+fp32"], [1, 3, "default"], tolerance=0.02)
 def bilinear(t: Rig, batch: int, scale: int, mode: str) -> Outcome:
     x, source = t.normal(batch, 8, 8, 32), ((np.arange(8 * scale) + 0.5) / scale - 0.5).clip(0, 7)
     result = t.ttnn.upsample(t.up(x, layout="row_major"), scale, mode="bilinear", compute_kernel_config=t.config(mode))

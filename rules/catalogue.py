@@ -7,6 +7,7 @@ from ttport.rules.errors import DeviceDefectError
 from ttport.rules.platforms import Platform
 
 REPRODUCES, RAISES, REFUSES, LACKS_OP = "gives the same bits", "raises", "refuses too", "does not model the op"
+WARNS = "warns"
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ SORT_TIES = Rule(
     "P10",
     "order_of_ties[float32,False]",
     also=("order_of_ties[*,False]",),
-    in_emulator=RAISES,
+    in_emulator=WARNS,
 )
 ROW_MAJOR_GATHER = Rule(
     "gather-row-major",
@@ -99,21 +100,22 @@ FLOAT32_SAMPLES = Rule(
     release="0.76.0",
     in_emulator=RAISES,
 )
+GROUP_NORM_PADDING = Rule(
+    "group-norm-padding",
+    "`group_norm` over rows that do not fill their tiles",
+    "`norm.GroupNorm`",
+    "P7",
+    "group_norm[40]",
+    release="0.76.0",
+    in_emulator=RAISES,
+)
 
 RULES = [
     MASK_PADDING,
     SOFTMAX_PADDING,
     IDLE_CORES,
     PAD_VALUE,
-    Rule(
-        "group-norm-padding",
-        "`group_norm` over rows that do not fill their tiles",
-        "`norm.GroupNorm`",
-        "P7",
-        "group_norm[40]",
-        release="0.76.0",
-        in_emulator=LACKS_OP,
-    ),
+    GROUP_NORM_PADDING,
     Rule(
         "dirty-padding",
         "Assuming zeros in the tile padding after `exp`, `slice`, `reshape`, `softmax` or a broadcast",

@@ -30,3 +30,19 @@ class DeviceDefectError(TTPortError):
 
     def __str__(self) -> str:
         return "{1} (rule {0})".format(*self.args)
+
+
+class InexactWarning(UserWarning):
+    """The emulator's result is near the device's, but lacks its bits. docs/ops.md gives the measured bound."""
+
+    def __init__(self, op: str, what: str) -> None:
+        super().__init__(op, what)
+        self.op = op
+
+    def __str__(self) -> str:
+        return f"the emulator is close to the device, but not bit-exact, in {self.args[1]}"
+
+
+class UnverifiedWarning(InexactWarning):
+    def __str__(self) -> str:
+        return f"{self.args[1]} is a user's own version, and is unverified"

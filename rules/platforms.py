@@ -51,6 +51,7 @@ RELEASES = {  # oldest first
         float32_reductions=True,
     ),
 }
+L1_BYTES = 1_400_000  # of one core's memory, that ops can have
 DEFAULT_ARCH = "blackhole"
 DEFAULT_RELEASE = list(RELEASES)[-1]
 

@@ -8,6 +8,7 @@ from typing import Any
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, DEFAULT_RELEASE, Platform
 from ttport.targets import real
+from ttport.targets.clusters import MESH_SHAPES
 
 TARGETS = ("emulator", "mock", "sim", "card")
 _EMULATOR = "ttport.emulator"
@@ -22,6 +23,11 @@ class Target:
     @property
     def has_values(self) -> bool:
         return self.name != "mock"
+
+    def with_values(self) -> "Target":
+        if not self.has_values:
+            raise TTPortError("the mock device computes no values; `ttport check` shows if ttnn accepts a port")
+        return self
 
     def open(self, **options: Any) -> Any:
         return open_device(self.name, arch=self.platform.arch, release=self.platform.release, **options)
@@ -48,18 +54,26 @@ def resolve(target: str | None = None, arch: str | None = None, release: str | N
 
 
 def open_device(
-    target: str | None = None, *, arch: str | None = None, release: str | None = None, **options: Any
+    target: str | None = None, *, arch: str | None = None, release: str | None = None, chips: int = 1, **options: Any
 ) -> Any:
     """Open a device: by default a card where one is present, else the emulator. ``options`` are ttnn's own.
 
-    Real ttnn binds to one of ``mock``, ``sim`` and ``card``, and one chip, per process.
+    Several ``chips`` make a mesh. Real ttnn binds to one of ``mock``, ``sim`` and ``card``, and one kind and number of
+    chips, per process.
     """
     chosen = resolve(target, arch, release)
-    platform = chosen.platform
-    options = {"device_id": 0, "l1_small_size": _L1_SMALL_SIZE, **options}
+    if chips not in MESH_SHAPES:
+        raise TTPortError(f"a mesh has {' or '.join(map(str, MESH_SHAPES))} chips, not {chips}")
+    platform, options = chosen.platform, {"l1_small_size": _L1_SMALL_SIZE, **options}
     if chosen.name == "emulator":
-        return importlib.import_module(_EMULATOR).open_device(arch=platform.arch, release=platform.release, **options)
-    device = real.import_ttnn(chosen.name, platform.chip).open_device(**options)
+        ttnn, options = importlib.import_module(_EMULATOR), {**vars(platform), **options}
+    else:
+        traced = bool(options.get("trace_region_size")) or options.get("num_command_queues", 1) > 1
+        ttnn = real.import_ttnn(chosen.name, platform.chip, chips, traced)
+    if chips > 1:
+        device = ttnn.open_mesh_device(ttnn.MeshShape(*MESH_SHAPES[chips]), **options)
+    else:
+        device = ttnn.open_device(**{"device_id": 0, **options})
     if (found := platform_of(device).arch) != platform.arch:
         close_device(device)
         raise TTPortError(f"this {chosen.name} is a {found}, not a {platform.arch}")
@@ -67,7 +81,7 @@ def open_device(
 
 
 def close_device(device: Any) -> None:
-    api(device).close_device(device)
+    (api(device).close_mesh_device if device.get_num_devices() > 1 else api(device).close_device)(device)
 
 
 def api(tensor_or_device: Any) -> Any:

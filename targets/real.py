@@ -18,6 +18,7 @@ import platformdirs
 
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, Chip
+from ttport.targets import clusters
 
 SIM_DIR_VARIABLE = "TTPORT_SIM_DIR"
 _SYSTEM_SFPI = Path("/opt/tenstorrent/sfpi")  # where ttnn looks after its own folder
@@ -54,7 +55,7 @@ def sfpi_folder() -> Path:
         if (folder / "compiler").is_dir():
             return folder
     raise TTPortError(
-        f"ttnn's kernel compiler is missing: unpack the release of github.com/tenstorrent/sfpi that "
+        f"ttnn's kernel compiler is missing: run ttport setup, or unpack the release of github.com/tenstorrent/sfpi that "
         f"{ttnn_folder() / 'tt_metal' / 'sfpi-version'} names to {bundled}"
     )
 
@@ -72,12 +73,17 @@ def simulator_version(chip: Chip) -> str:
     return f"{library.name} sha256:{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}"
 
 
-def simulator_library(chip: Chip) -> Path:
-    name = f"libttsim_{chip.short_name}.so"
-    folder = Path(os.environ.get(SIM_DIR_VARIABLE) or platformdirs.user_data_path("ttport") / "sim").expanduser()
+def simulator_folder() -> Path:
+    return Path(os.environ.get(SIM_DIR_VARIABLE) or platformdirs.user_data_path("ttport") / "sim").expanduser()
+
+
+def simulator_library(chip: Chip, chips: int = 1) -> Path:
+    if chips > 1 and (chip.name, chips) != ("blackhole", 2):
+        raise TTPortError("the only simulated mesh is two Blackhole chips")
+    name, folder = f"libttsim_{chip.short_name}{'_x2' * (chips > 1)}.so", simulator_folder()
     if not (folder / name).is_file():
         raise TTPortError(
-            f"the simulator is missing: download {name} from github.com/tenstorrent/ttsim/releases (v1.10.0) "
+            f"the simulator is missing: run ttport setup, or download {name} from github.com/tenstorrent/ttsim/releases (v1.10.0) "
             f"to {folder}, or set {SIM_DIR_VARIABLE} to its folder"
         )
     return (folder / name).resolve()
@@ -92,16 +98,17 @@ def require(target: str, chip: Chip) -> None:
         simulator_library(chip)
 
 
-def import_ttnn(target: str, chip: Chip) -> ModuleType:
+def import_ttnn(target: str, chip: Chip, chips: int = 1, traced: bool = False) -> ModuleType:
     """Import ttnn, quietly, pointed at a target. It reads its environment once, so a process gets one target."""
     require(target, chip)
-    wanted = "card" if target == "card" else f"{target} ({chip.name})"
+    wanted = "card" if target == "card" else f"{target} ({chip.name}{f' x{chips}' * (chips > 1)})"
+    wanted += " with traces" * (traced and target == "sim")
     if _bound and _bound != [wanted]:
         raise TTPortError(f"ttnn is already bound to {_bound[0]} in this process; open {wanted} in another one")
     if not _bound:
         for name in _SELECTORS:
             os.environ.pop(name, None)
-        os.environ.update(_selecting(target, chip))
+        os.environ.update(_selecting(target, chip, chips, traced))
         for name, value in _quiet_defaults().items():
             os.environ.setdefault(name, value)
         _bound.append(wanted)
@@ -112,21 +119,35 @@ def import_ttnn(target: str, chip: Chip) -> ModuleType:
 _bound: list[str] = []  # mirrors the choice that ttnn keeps per process
 
 
-def _selecting(target: str, chip: Chip) -> dict[str, str]:
+def _selecting(target: str, chip: Chip, chips: int, traced: bool) -> dict[str, str]:
+    if target == "card":
+        return {}
     if target == "mock":
-        return {"TT_METAL_MOCK_CLUSTER_DESC_PATH": str(Path(__file__).with_name(f"mock_{chip.name}.yaml"))}
-    if target == "sim":
-        return {
-            "TT_METAL_SIMULATOR": str(_stage_simulator(chip)),
-            "TT_METAL_SLOW_DISPATCH_MODE": "1",
-            "TT_METAL_DISABLE_SFPLOADMACRO": "1",
-        }
-    return {}
+        return _describing(clusters.mock_cluster(chip, chips))
+    return {
+        "TT_METAL_SIMULATOR": str(_stage_simulator(chip, chips)),
+        "TT_METAL_DISABLE_SFPLOADMACRO": "1",
+        **({} if traced else {"TT_METAL_SLOW_DISPATCH_MODE": "1"}),  # it is quicker, but has no queues or traces
+        **(_describing(clusters.simulated_pair(chip)) if chips > 1 else {}),
+    }
 
 
-def _stage_simulator(chip: Chip) -> Path:
+def _describing(cluster: str) -> dict[str, str]:
+    path = (
+        platformdirs.user_cache_path("ttport")
+        / "clusters"
+        / f"{hashlib.sha256(cluster.encode()).hexdigest()[:16]}.yaml"
+    )
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (draft := path.with_suffix(f".{os.getpid()}")).write_text(cluster)
+        draft.replace(path)
+    return {"TT_METAL_MOCK_CLUSTER_DESC_PATH": str(path)}
+
+
+def _stage_simulator(chip: Chip, chips: int) -> Path:
     """ttnn wants the chip's descriptor beside the library, so link both into a folder of their own."""
-    library = simulator_library(chip)
+    library = simulator_library(chip, chips)
     descriptor = ttnn_folder() / "tt_metal" / "soc_descriptors" / chip.soc_descriptor
     key = hashlib.sha256(f"{library}\n{descriptor}".encode()).hexdigest()[:16]
     folder = platformdirs.user_cache_path("ttport") / "sim" / key

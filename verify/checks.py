@@ -7,7 +7,7 @@ import numpy as np
 from tabulate import tabulate
 
 from ttport.common.metrics import Comparison, compare
-from ttport.models.port import Port, Result, Tolerance
+from ttport.models.port import Port, Result, Tolerance, detections_of
 from ttport.rules.errors import TTPortError
 from ttport.verify.agreement import THRESHOLD_MARGIN, Agreement, agreement
 
@@ -93,9 +93,7 @@ def check_photo(
     limits = {name: None if exact else port.tolerances.get(name, port.stage_tolerance) for name in names}
     checks = [Check(name, compare(ours[name], theirs[name]), limit) for name, limit in limits.items()]
 
-    wanted = expected.detections
-    if wanted is None:
-        wanted = port.detections(expected.outputs, expected.size, threshold - THRESHOLD_MARGIN)
+    wanted = detections_of(port, expected, threshold - THRESHOLD_MARGIN)
     try:
         found = port.detections(actual.outputs, actual.size, threshold - THRESHOLD_MARGIN)
     except TTPortError:

@@ -20,10 +20,7 @@ def verify_photos(
     report: Report = silent,
 ) -> Iterator[Verdict | TTPortError]:
     """A verdict for each photo, or the error that made it unreadable."""
-    if not target.has_values:
-        raise TTPortError(
-            "the mock device computes no values; `ttport detect --target mock` shows if ttnn accepts a port"
-        )
+    target.with_values()
     if against_emulator and target.name == "emulator":
         raise TTPortError("comparing the emulator with itself shows nothing; add --target sim or --target card")
     port = job.load()

@@ -52,7 +52,7 @@ class DeviceNms:
         beats = _quotient_above(*overlap_and_union(boxes, boxes), limit)
         if labels is not None:
             classes = narrow(picked, 1, 5, 1)
-            beats = beats * ttnn.eq(ttnn.transpose(classes, -2, -1), classes)
+            beats = beats * ttnn.eq(ttnn.transpose(classes, -2, -1), classes, memory_config=beats.memory_config())
         return self._suppress(beats, scores, ranking, picked)
 
     def from_ious(self, ious: Tensor, scores: Tensor) -> Selection:

@@ -24,7 +24,7 @@ def apply(
     """``function(*lanes, **settings)`` over broadcast arrays of 32-bit values.
 
     Each set of ``settings`` is compiled separately, so their ``repr`` must identify them, and
-    ``function`` may call only its own module and this package, whose source keys the cache. The result is a float32
+    the cache is keyed by the source of ``function``'s module and of this package. The result is a float32
     array, which may be ``out``; view it as integers where the function makes those.
     """
     arrays = [np.asarray(x, np.float32) if isinstance(x, float) else x for x in operands]

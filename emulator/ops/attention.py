@@ -12,7 +12,8 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, added, cut_to_bf16, multiplied
-from ttport.emulator.configs import MemoryConfig, SDPAProgramConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.configs import SDPAProgramConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.registry import OPS, modelled, op, require
 from ttport.emulator.tensor import Tensor
 from ttport.rules import catalogue

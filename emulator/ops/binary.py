@@ -12,10 +12,11 @@ from ttport.emulator.chip.formats import BF16, FP32, SIGN, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math
 from ttport.emulator.chip.sfpu import VectorUnit
-from ttport.emulator.configs import Layout, MemoryConfig, UnaryWithParam
+from ttport.emulator.configs import Layout, UnaryWithParam
+from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.movement import as_stored, to_layout
-from ttport.emulator.ops.unary import activation_name
-from ttport.emulator.registry import modelled, op, require
+from ttport.emulator.ops.unary import RELU, Activation, activated
+from ttport.emulator.registry import exact, modelled, op, require
 from ttport.emulator.tensor import Tensor, padded_shape
 from ttport.rules.errors import RefusedError
 
@@ -78,9 +79,10 @@ def _binary(name: str) -> Callable[..., Tensor]:
         activations: Sequence[UnaryWithParam] = (),
     ) -> Tensor:
         a, b, dtype = input_tensor_a, input_tensor_b, dtype or input_tensor_a.dtype
-        fused = [activation_name(activation) for activation in activations or ()]
-        modelled(fused in ([], ["relu"]), f"{name} with the activations {fused}")
+        fused = [function for activation in activations or () if (function := Activation.of(activation))]
+        exact(fused in ([], [RELU]), f"{name} with a fused activation other than ReLU")
         if isinstance(b, Tensor):
+            memory_config = memory_config or (b.memory_config() if b.is_sharded() and not a.is_sharded() else None)
             if a.layout is not b.layout:
                 a, b = to_layout(a, Layout.TILE), to_layout(b, Layout.TILE)
             shape, (left, right) = broadcast(a, b)
@@ -94,14 +96,21 @@ def _binary(name: str) -> Callable[..., Tensor]:
             data = _ON_INTEGERS[name](left, right).astype(np.int32)
         else:
             math = Math(a.platform, 4, FP32 in dtypes)
-            data = apply(_kernel, left, right, name=name, math=math, dtypes=dtypes, relu=bool(fused))
-        return a.like(data, shape, dtype, memory_config=memory_config)
+            data = apply(_kernel, left, right, name=name, math=math, dtypes=dtypes, relu=fused == [RELU])
+        result = a.like(data, shape, dtype, memory_config=memory_config)
+        for function in fused if fused != [RELU] else ():
+            result = activated(result, *function)
+        return result
 
     return op(run, name)
 
 
 add, subtract, multiply, divide = map(_binary, ("add", "subtract", "multiply", "divide"))
 maximum, minimum = _binary("maximum"), _binary("minimum")
+add_, subtract_, multiply_ = (
+    lambda a, b, function=function, **options: function(a, b, output_tensor=a, **options)
+    for function in (add, subtract, multiply)
+)
 lt, le, gt, ge, eq, ne = map(_binary, _COMPARISONS)
 
 

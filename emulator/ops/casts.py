@@ -6,7 +6,7 @@ from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.configs import MemoryConfig
+from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.registry import modelled, op, require
 from ttport.emulator.tensor import Tensor
 

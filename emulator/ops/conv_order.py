@@ -7,13 +7,23 @@ import numpy as np
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.chip.mode import Math
-from ttport.emulator.configs import Conv2dConfig, CoreCoord, CoreRange, CoreRangeSet, TensorMemoryLayout
+from ttport.emulator.configs import Conv2dConfig
+from ttport.emulator.memory import (
+    BLOCK,
+    HEIGHT,
+    WIDTH,
+    BufferType,
+    CoreRangeSet,
+    MemoryConfig,
+    ShardSpec,
+    TensorMemoryLayout,
+    num_cores_to_corerangeset,
+    rectangle,
+)
 from ttport.emulator.ops.window import Window
 from ttport.emulator.tensor import whole_tiles
 
-HEIGHT, BLOCK, WIDTH = (TensorMemoryLayout[f"{name}_SHARDED"] for name in ("HEIGHT", "BLOCK", "WIDTH"))
 TILE_BYTES = {FP32: 4096, DataType.BFLOAT16: 2048, DataType.BFLOAT8_B: 1088, DataType.BFLOAT4_B: 576}
-L1_BUDGET = 1_400_000  # bytes of one core's memory that an op can have
 
 
 @dataclass(frozen=True)
@@ -42,10 +52,12 @@ class Problem:
     window: Window
     in_channels: int
     out_channels: int
+    groups: int
     aligned_to: int  # channels: 8 for row-major input, else a tile
     dtypes: tuple[DataType, DataType, DataType]  # input, weights, output
     has_bias: bool
     math: Math
+    memory: MemoryConfig  # the input's
 
 
 def cores_for(items: int, cores: int, multiple: int = 1) -> int:
@@ -55,9 +67,8 @@ def cores_for(items: int, cores: int, multiple: int = 1) -> int:
 
 def extent(grid: CoreRangeSet, layout: TensorMemoryLayout) -> tuple[int, int]:
     """How many cores share the pixels, and how many the channels."""
-    sides = [(cores.end.y - cores.start.y + 1, cores.end.x - cores.start.x + 1) for cores in grid.ranges()]
-    count = sum(rows * columns for rows, columns in sides)
-    return {HEIGHT: (count, 1), BLOCK: sides[0], WIDTH: (1, count)}[layout]
+    count, box = grid.num_cores(), grid.bounding_box().grid_size()
+    return {HEIGHT: (count, 1), BLOCK: (box.y, box.x), WIDTH: (1, count)}[layout]
 
 
 @dataclass(frozen=True)
@@ -71,22 +82,37 @@ class Sharding:
     def of(cls, problem: Problem, config: Conv2dConfig, layout: TensorMemoryLayout) -> "Sharding":
         columns, rows = problem.math.platform.chip.grid
         overridden = config.core_grid if config.override_sharding_config else None
-        whole = CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(columns - 1, rows - 1))])
-        pixel_cores, channel_cores = extent(overridden or whole, layout)
+        pixel_cores, channel_cores = extent(overridden or rectangle(columns, rows), layout)
+        if config.transpose_shards and layout is BLOCK:
+            pixel_cores, channel_cores = channel_cores, pixel_cores
         aligned_to = TILE if layout is WIDTH else problem.aligned_to
         pieces = -(-problem.in_channels // aligned_to)
         parts = channel_cores if overridden else cores_for(pieces, channel_cores)
+        part_channels = -(-pieces // parts) * aligned_to
+        if problem.memory.is_sharded() and problem.memory.shard_spec and layout is problem.memory.memory_layout:
+            part_channels = -(-problem.memory.shard_spec.shape[1] // aligned_to) * aligned_to
+            parts = -(-problem.in_channels // part_channels)
         whole_kernel = layout is WIDTH or (layout is BLOCK and config.full_inner_dim)
         return cls(
             layout,
             cores_for(-(-problem.window.pixels // TILE), pixel_cores, max(config.act_block_h_override // TILE, 1)),
             cores_for(-(-problem.out_channels // TILE), channel_cores),
-            Order(parts, -(-pieces // parts) * aligned_to, whole_kernel),
+            Order(parts, part_channels, whole_kernel),
         )
 
     @property
     def cores(self) -> int:
         return self.pixel_cores * max(self.order.parts, self.output_cores)
+
+    def output_memory(self, problem: Problem) -> MemoryConfig:
+        grid = problem.math.platform.chip.grid
+        sides = (problem.window.pixels, self.pixel_cores), (problem.out_channels, self.output_cores)
+        if self.layout is BLOCK:
+            cores = rectangle(self.output_cores, self.pixel_cores)
+        else:
+            cores = num_cores_to_corerangeset(self.pixel_cores * self.output_cores, grid, row_wise=True)
+        shape = [whole_tiles(-(-size // parts)) for size, parts in sides]
+        return MemoryConfig(self.layout, BufferType.L1, ShardSpec(cores, shape))
 
     def l1_bytes(self, problem: Problem, config: Conv2dConfig) -> int:
         """What one core needs: its share of the input with its halo, its buffers, and its output."""
@@ -118,7 +144,9 @@ class Sharding:
 
 
 def choose(problem: Problem, config: Conv2dConfig) -> Sharding:
-    """The configured layout or, as ttnn picks it, the one that needs the least memory."""
+    """The input's layout, the configured one or, as ttnn picks it, the one that needs the least memory."""
+    if problem.memory.is_sharded() and not (config.override_sharding_config or config.reshard_if_not_optimal):
+        return Sharding.of(problem, config, problem.memory.memory_layout)
     if config.shard_layout:
         return Sharding.of(problem, config, config.shard_layout)
     options = [Sharding.of(problem, config, layout) for layout in (HEIGHT, BLOCK, WIDTH)]

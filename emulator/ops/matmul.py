@@ -5,25 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from ttport.emulator.chip import formats, fpu, functions, matrix
+from ttport.emulator.chip import formats, fpu, matrix
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.configs import (
-    DRAM_MEMORY_CONFIG,
-    CoreGrid,
     MatmulMultiCoreReuseMultiCastProgramConfig,
     MatmulMultiCoreReuseProgramConfig,
-    MemoryConfig,
     UnaryWithParam,
     WormholeComputeKernelConfig,
     math_of,
 )
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, CoreGrid, MemoryConfig
 from ttport.emulator.ops.binary import add
-from ttport.emulator.ops.movement import transpose
-from ttport.emulator.ops.unary import activation_name
-from ttport.emulator.registry import OPS, modelled, op, require
+from ttport.emulator.ops.movement import reshape, transpose
+from ttport.emulator.ops.unary import RELU, Activation, activated
+from ttport.emulator.registry import exact, modelled, op, require
 from ttport.emulator.tensor import Tensor
 
 
@@ -36,22 +34,28 @@ def partial_sums(
     return matrix.PartialSums(block_tiles, dtype, 0, reloaded_whole) if blocks > 1 else None
 
 
-def _finish(total: Lanes, *bias: Lanes, stored: DataType, math: Math, activation: str | None, dtype: DataType) -> Lanes:
+def _finish(
+    total: Lanes, *bias: Lanes, stored: DataType, math: Math, activation: Activation | None, dtype: DataType
+) -> Lanes:
     if bias:
         total = fpu.add(formats.pack(total, stored), bias[0], math.accumulator)
-    if activation == "relu":
+    if activation == RELU:
         total = formats.relu(total)
     elif activation:
-        unit = math.vector_unit
-        total = unit.store(getattr(functions, activation)(unit, total))
+        total = activation(math.vector_unit, total)
     return formats.pack(total, dtype)
 
 
 def finish(
-    totals: np.ndarray, bias: np.ndarray | None, stored: DataType, math: Math, activation: str | None, dtype: DataType
+    totals: np.ndarray,
+    bias: np.ndarray | None,
+    stored: DataType,
+    math: Math,
+    activation: Activation | None,
+    dtype: DataType,
 ) -> np.ndarray:
     """Add the bias to the stored sums, apply the activation and pack, in place."""
-    modelled(activation in (None, "relu") or not math.approximate, f"a fused {activation} with math_approx_mode")
+    exact(activation in (None, RELU) or not math.approximate, "a fused activation with math_approx_mode")
     if bias is None and activation is None and dtype is FP32:
         return totals
     settings = {"stored": stored, "math": Math(math.platform, 0, math.fp32), "activation": activation, "dtype": dtype}
@@ -94,7 +98,6 @@ def _check_operands(a: Tensor, b: Tensor) -> None:
     require(a.device() and b.device(), "the tensors must be on the device")
     require(a.is_tiled and b.is_tiled, "needs TILE_LAYOUT")
     require(not a.dtype.is_integer and not b.dtype.is_integer, "needs float formats")
-    modelled(min(a.shape.rank, b.shape.rank) >= 2, "matmul of vectors")
     require(a.shape[-1] == b.shape[-2], f"the inner sizes of {a.shape} and {b.shape} differ")
     if math.prod(b.shape[:-2]) > 1:
         require(a.shape.rank == b.shape.rank, f"{a.shape} and {b.shape} must have one rank")
@@ -119,8 +122,10 @@ def linear(
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
     core_grid: CoreGrid | None = None,
 ) -> Tensor:
-    a = transpose(input_tensor_a, -2, -1) if transpose_a else input_tensor_a
-    b = transpose(input_tensor_b, -2, -1) if transpose_b else input_tensor_b
+    a, b = (
+        _matrix(input_tensor_a, transpose_a),
+        _matrix(input_tensor_b, transpose_b != (input_tensor_b.shape.rank == 1)),
+    )
     _check_operands(a, b)
     require(not (program_config and core_grid), "takes a program_config or a core_grid, not both")
     dtype, memory_config = dtype or a.dtype, memory_config or DRAM_MEMORY_CONFIG
@@ -134,9 +139,10 @@ def linear(
         require(bias.device(), "the bias must be on the device")
         modelled(bias.is_tiled, "linear with a row-major bias")
         require(bias.shape[-1] in (1, b.shape[-1]), f"the bias {bias.shape} does not fit {b.shape}")
-        modelled(bias.logical_volume() == b.shape[-1], "linear with a bias that is not one row")
-    fused_bias = None if bias is None or batched else bias.data.reshape(-1, bias.padded_shape[-1])[:1]
-    fused = activation_name(getattr(program_config, "fused_activation", None) or (activation if core_grid else None))
+    one_row = bias is not None and not batched and bias.logical_volume() == b.shape[-1]
+    exact(bias is None or bias.logical_volume() == b.shape[-1], "linear with a bias that is not one row")
+    fused_bias = bias.data.reshape(-1, bias.padded_shape[-1])[:1] if bias is not None and one_row else None
+    fused = Activation.of(getattr(program_config, "fused_activation", None) or (activation if core_grid else None))
 
     tiles = a.padded_shape[-1] // TILE
     if program_config:
@@ -147,7 +153,7 @@ def linear(
     else:
         in_dram = {a.memory_config(), b.memory_config(), memory_config} == {DRAM_MEMORY_CONFIG}
         what = "the blocks that ttnn picks with a core_grid or in L1; give a program_config, or turn packer_l1_acc off"
-        modelled(tiles == 1 or (in_dram and not core_grid), what)
+        exact(tiles == 1 or (in_dram and not core_grid), what)
         block_tiles = _default_block_tiles(a, b)
     blocks = tiles // block_tiles
     packer_adds = mode.packer_adds and blocks > (2 if fused_bias is None else 1)
@@ -161,9 +167,16 @@ def linear(
         leading = (*b.shape[: b.shape.rank - a.shape.rank], *a.shape[:-2])
     data = finish(totals, fused_bias, stored, mode, fused, dtype)
     result = a.like(data, (*leading, a.shape[-2], b.shape[-1]), dtype, memory_config=memory_config)
-    if bias is not None and batched:
+    if bias is not None and not one_row:
         result = add(result, bias)
-    return OPS[name](result) if not core_grid and (name := activation_name(activation)) else result
+    if 1 in (ranks := (input_tensor_a.shape.rank, input_tensor_b.shape.rank)):
+        result = reshape(result, [*leading, *[a.shape[-2]] * (ranks[0] > 1), *[b.shape[-1]] * (ranks[1] > 1)])
+    return activated(result, *after) if not core_grid and (after := Activation.of(activation)) else result
+
+
+def _matrix(x: Tensor, transposed: bool) -> Tensor:
+    x = reshape(x, (1, -1)) if x.shape.rank == 1 else x
+    return transpose(x, -2, -1) if transposed else x
 
 
 def _product(a: Tensor, b: Tensor, mode: Math, sums: matrix.PartialSums | None) -> np.ndarray:
@@ -178,10 +191,8 @@ def _product(a: Tensor, b: Tensor, mode: Math, sums: matrix.PartialSums | None) 
     return matrix.multiply(rows, right, mode.phases, mode.accumulator, sums)
 
 
+@op
 def matmul(input_tensor_a: Tensor, input_tensor_b: Tensor, **options: Any) -> Tensor:
     if "bias" in options:
         raise TypeError("matmul takes no bias; use linear")
     return linear(input_tensor_a, input_tensor_b, **options)
-
-
-OPS["matmul"] = matmul

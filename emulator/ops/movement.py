@@ -4,22 +4,24 @@ import builtins
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
-from ttport.emulator.configs import Layout, MemoryConfig
+from ttport.emulator.configs import Layout
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttport.emulator.ops.casts import typecast
-from ttport.emulator.registry import axis_of, modelled, op, require
+from ttport.emulator.registry import axis_of, exact, modelled, op, require
 from ttport.emulator.tensor import Tensor, padded_shape, with_padding
 from ttport.rules import catalogue
 
 _LEFTOVER = 96  # stands for whatever the memory held, where the device leaves padding unwritten
 
 
-def _moved(
+def moved(
     source: Tensor,
     values: np.ndarray,
     memory_config: MemoryConfig | None = None,
@@ -54,12 +56,13 @@ def to_layout(
         return tensor
     if tensor.dtype.is_block:
         tensor = tensor.like(tensor.data, dtype=BF16)
-    result = _through_compute(_moved(tensor, tensor.values, memory_config, pad_value, layout))
-    if dtype in (None, result.dtype):
+    result = _through_compute(moved(tensor, tensor.values, memory_config, pad_value, layout))
+    if dtype is None or dtype is result.dtype:
         return result
     require(layout is Layout.TILE, "cannot change the dtype on the way to ROW_MAJOR_LAYOUT")
-    modelled(tensor.dtype is BF16 and dtype is FP32, f"to_layout from {tensor.dtype} to {dtype}; use typecast")
-    return typecast(result, FP32)
+    modelled(tensor.device() and not (dtype.is_integer or tensor.dtype.is_integer), f"to_layout into {dtype} here")
+    exact(tensor.dtype is BF16 and dtype is FP32, "a change of dtype while changing the layout")
+    return typecast(result, dtype)
 
 
 @op
@@ -80,7 +83,7 @@ def reshape(
     if x.is_tiled and (1, 1, *sizes)[-2:] == (1, 1, *x.shape)[-2:]:
         return x.like(x.data, sizes, memory_config=memory_config)
     fill = _LEFTOVER if pad_value is None and not x.dtype.is_block else pad_value or 0
-    return _moved(x, x.values.reshape(sizes), memory_config, fill)
+    return moved(x, x.values.reshape(sizes), memory_config, fill)
 
 
 @op
@@ -90,9 +93,11 @@ def unsqueeze(input_tensor: Tensor, dim: int) -> Tensor:
 
 
 @op
-def squeeze(input_tensor: Tensor, dim: int) -> Tensor:
-    at = axis_of(dim, input_tensor.shape.rank)
-    return reshape(input_tensor, [size for axis, size in enumerate(input_tensor.shape) if axis != at or size != 1])
+def squeeze(input_tensor: Tensor, dim: int | None = None) -> Tensor:
+    at = None if dim is None else axis_of(dim, input_tensor.shape.rank)
+    return reshape(
+        input_tensor, [size for axis, size in enumerate(input_tensor.shape) if size != 1 or at not in (None, axis)]
+    )
 
 
 @op
@@ -110,7 +115,7 @@ def permute(
             data = apply(formats.pack, data, dtype=x.dtype)
         result = x.like(data, [x.shape[axis] for axis in axes], memory_config=memory_config)
     else:
-        result = _moved(x, x.values.transpose(axes), memory_config, pad_value)
+        result = moved(x, x.values.transpose(axes), memory_config, pad_value)
     return result if axes[-1] == rank - 1 else _through_compute(result, whole_tiles or x.platform.kernels.exact_moves)
 
 
@@ -127,16 +132,19 @@ def transpose(
 @op
 def slice(
     input_tensor: Tensor,
-    slice_start: Sequence[int],
-    slice_end: Sequence[int],
+    slice_start: Sequence[int] = (),
+    slice_end: Sequence[int] = (),
     slice_step: Sequence[int] | None = None,
     *,
+    starts: Sequence[int] = (),
+    ends: Sequence[int] = (),
+    steps: Sequence[int] | None = None,
     memory_config: MemoryConfig | None = None,
     pad_value: float | None = None,
 ) -> Tensor:
     x, rank = input_tensor, input_tensor.shape.rank
     require(x.device(), "the tensor must be on the device")
-    steps = [1] * rank if slice_step is None else list(slice_step)
+    slice_start, slice_end, steps = slice_start or starts, slice_end or ends, slice_step or steps or [1] * rank
     require(
         len(slice_start) == len(slice_end) == len(steps) == rank, f"needs a start, end and step for {rank} dimensions"
     )
@@ -150,7 +158,7 @@ def slice(
         # Whole tiles are copied, so what was cut off stays behind as padding.
         spans = (builtins.slice(a, a + n) for a, n in zip(starts, padded_shape(values.shape, x.layout), strict=True))
         return x.like(np.ascontiguousarray(x.data[tuple(spans)]), values.shape, memory_config=memory_config)
-    return _moved(x.like(x.data, dtype=BF16) if x.dtype.is_block else x, values, memory_config, pad_value or 0)
+    return moved(x.like(x.data, dtype=BF16) if x.dtype.is_block else x, values, memory_config, pad_value or 0)
 
 
 @op
@@ -169,7 +177,9 @@ def split(
 
 
 @op
-def concat(tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConfig | None = None) -> Tensor:
+def concat(
+    tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConfig | None = None, groups: int = 1
+) -> Tensor:
     require(tensors, "needs at least one tensor")
     first = tensors[0]
     axis, rank = axis_of(dim, first.shape.rank), first.shape.rank
@@ -179,7 +189,11 @@ def concat(tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConf
         require(x.dtype is first.dtype, "the tensors must share a dtype")
         others = [np.delete(shape, axis).tolist() for shape in (x.shape, first.shape) if len(shape) == rank]
         require(len(others) == 2 and others[0] == others[1], f"{x.shape} does not fit {first.shape}")
-    result = _moved(first, np.concatenate([x.values for x in tensors], axis), memory_config)
+    require(groups == 1 or first.is_sharded(), "groups need sharded tensors")
+    pieces = [
+        piece for group in zip(*(np.split(x.values, groups, axis) for x in tensors), strict=True) for piece in group
+    ]
+    result = moved(first, np.concatenate(pieces, axis), memory_config or DRAM_MEMORY_CONFIG)
     # Rows that do not start on an aligned address are transposed, joined and transposed back.
     alignment = 32 if first.platform.wormhole else 64
     whole_tiles = first.is_tiled and not any(x.shape[-1] % TILE for x in tensors)
@@ -191,21 +205,23 @@ def concat(tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConf
 @op
 def pad(
     input_tensor: Tensor,
-    padding: Sequence[Sequence[int]],
-    value: float,
-    *,
-    use_multicore: bool = True,
+    padding: Sequence[Any],
+    *start_and_value: Any,
+    value: float = 0.0,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
-    x = input_tensor
+    """By a pair for each dimension, or to a shape from a start."""
+    x, value = input_tensor, start_and_value[-1] if start_and_value and np.isscalar(start_and_value[-1]) else value
+    if start_and_value and not np.isscalar(start := start_and_value[0]):
+        padding = [(at, whole - at - size) for whole, at, size in zip(padding, start, x.shape, strict=True)]
     require(len(padding) <= x.shape.rank, "more padding than dimensions")
     widths = [(0, 0)] * (x.shape.rank - len(padding)) + [tuple(pair) for pair in padding]
     require(np.min(widths) >= 0, "padding cannot be negative")
     require(not (x.is_tiled and any(before for before, _ in widths)), "a tiled tensor cannot be padded at the front")
-    modelled(x.device(), "pad on the host")
-    catalogue.PAD_VALUE.enforce(x.platform, x.dtype is FP32 and not x.is_tiled and value and np.any(widths))
+    if x.device():
+        catalogue.PAD_VALUE.enforce(x.platform, x.dtype is FP32 and not x.is_tiled and value and np.any(widths))
     fill = as_stored(value, x.dtype)
-    return _moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
+    return moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
 
 
 def as_stored(value: float, dtype: DataType) -> float:
@@ -216,7 +232,7 @@ def as_stored(value: float, dtype: DataType) -> float:
 @op
 def repeat(input_tensor: Tensor, repeat_dims: Sequence[int], *, memory_config: MemoryConfig | None = None) -> Tensor:
     require(input_tensor.device(), "the tensor must be on the device")
-    return _moved(input_tensor, np.tile(input_tensor.values, tuple(repeat_dims)), memory_config)
+    return moved(input_tensor, np.tile(input_tensor.values, tuple(repeat_dims)), memory_config)
 
 
 @op

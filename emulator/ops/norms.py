@@ -1,5 +1,7 @@
 """softmax and layer_norm. Between its steps a kernel keeps values in memory, and reads them back cut to TF32."""
 
+from typing import Any
+
 import numpy as np
 
 from ttport.emulator.chip import formats, fpu, functions, matrix
@@ -7,9 +9,19 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, added, multiplied
-from ttport.emulator.configs import Layout, MemoryConfig, WormholeComputeKernelConfig, math_of
-from ttport.emulator.ops.movement import to_layout
-from ttport.emulator.registry import axis_of, modelled, op, require
+from ttport.emulator.configs import (
+    LayerNormDefaultProgramConfig,
+    Layout,
+    MathFidelity,
+    WormholeComputeKernelConfig,
+    math_of,
+)
+from ttport.emulator.device import Device
+from ttport.emulator.memory import CoreRangeSet, MemoryConfig
+from ttport.emulator.ops.binary import add, multiply
+from ttport.emulator.ops.movement import moved, to_layout, transpose
+from ttport.emulator.ops.transfer import from_torch
+from ttport.emulator.registry import axis_of, exact, modelled, op, require
 from ttport.emulator.tensor import Tensor
 from ttport.rules import catalogue
 
@@ -48,12 +60,17 @@ def softmax(
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
     numeric_stable: bool = True,
 ) -> Tensor:
-    x = to_layout(input_tensor, Layout.TILE)
+    x, axis = to_layout(input_tensor, Layout.TILE), axis_of(dim, input_tensor.shape.rank)
+    if axis != x.shape.rank - 1:
+        exact(False, "softmax along another dimension than the last")
+        config = compute_kernel_config or WormholeComputeKernelConfig(
+            math_fidelity=MathFidelity.HiFi4, math_approx_mode=False, fp32_dest_acc_en=True
+        )
+        along_rows = softmax(transpose(x, axis, -1), compute_kernel_config=config)
+        return transpose(along_rows, axis, -1, memory_config=memory_config or x.memory_config())
     rows, width = _rows(x), x.shape[-1]
-    modelled(
-        axis_of(dim, x.shape.rank) == x.shape.rank - 1 < 4, "softmax along another dimension than the last of four"
-    )
-    modelled(width <= _WIDEST_SOFTMAX, f"softmax over more than {_WIDEST_SOFTMAX} values")
+    usual = width <= _WIDEST_SOFTMAX and x.shape.rank <= 4 and not x.is_sharded()
+    exact(usual, f"softmax over more than {_WIDEST_SOFTMAX} values, of rank 5, or of a sharded tensor")
     accurate = x.platform.kernels.accurate_softmax
     fp32, approximate = accurate or x.dtype is FP32, not (accurate and x.dtype is FP32)
     math = math_of(compute_kernel_config, Math(x.platform, 3 if fp32 and x.platform.wormhole else 4, fp32, approximate))
@@ -69,6 +86,44 @@ def softmax(
     totals = matrix.row_sums(weights, weights.shape[-1], 1.0, math.phases, math.accumulator)
     data = apply(multiplied, weights, apply(_inverted, totals, math=math), out=weights, math=math, dtype=x.dtype)
     return x.like(data, memory_config=memory_config)
+
+
+@op
+def scale_mask_softmax(
+    input_tensor: Tensor,
+    scale: float | None = None,
+    mask: Tensor | None = None,
+    *,
+    memory_config: MemoryConfig | None = None,
+    program_config: Any = None,
+    is_causal_mask: bool = False,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    numeric_stable: bool = True,
+) -> Tensor:
+    """Unless it is causal, the mask is one row for each batch entry."""
+    x = input_tensor
+    require(mask is not None or scale is None, "a scale needs a mask")
+    if mask is not None:
+        exact(False, "softmax with a scale and a mask")
+        if not is_causal_mask:
+            row = mask.values[..., :1, :] if mask.is_tiled else mask.values
+            mask = moved(mask, row.reshape(len(row), 1, 1, -1), layout=Layout.TILE)
+        x = add(multiply(x, scale or 1.0), mask)
+        x.overwrite(x.values)  # the mask's padding does not count
+    settings = {"compute_kernel_config": compute_kernel_config, "numeric_stable": numeric_stable}
+    return softmax(x, memory_config=memory_config, **settings)  # type: ignore[arg-type]
+
+
+def scale_mask_softmax_in_place(input_tensor: Tensor, *arguments: Any, **options: Any) -> Tensor:
+    return scale_mask_softmax(input_tensor, *arguments, output_tensor=input_tensor, **options)  # type: ignore[call-arg]
+
+
+def softmax_in_place(input_tensor: Tensor, dim: int = -1, *, program_config: Any = None, **options: Any) -> Tensor:
+    return softmax(input_tensor, dim, output_tensor=input_tensor, **options)  # type: ignore[call-arg]
+
+
+def create_layer_norm_reciprocals(device: Device, core_range_set: CoreRangeSet, width: int) -> Tensor:
+    return from_torch(np.tile(1 / np.arange(1, width + 1), (core_range_set.num_cores(), 1)), FP32, device=device)
 
 
 def _mean(total: Lanes, reciprocal_width: Lanes, math: Math) -> Lanes:
@@ -96,10 +151,15 @@ def layer_norm(
     residual_input_tensor: Tensor | None = None,
     memory_config: MemoryConfig | None = None,
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    program_config: LayerNormDefaultProgramConfig | None = None,
+    recip_tensor: Tensor | None = None,
 ) -> Tensor:
     modelled(input_tensor.is_tiled, "layer_norm of a row-major tensor")
     x, rows, width = input_tensor, _rows(input_tensor), input_tensor.shape[-1]
-    modelled(width <= _WIDEST_LAYER_NORM, f"layer_norm over more than {_WIDEST_LAYER_NORM} values")
+    usual = (
+        width <= _WIDEST_LAYER_NORM and not x.is_sharded() and program_config in (None, LayerNormDefaultProgramConfig())
+    )
+    exact(usual, f"layer_norm over more than {_WIDEST_LAYER_NORM} values, of a sharded tensor, or by Welford's method")
     math = math_of(compute_kernel_config, Math(x.platform, 4, True))
     if residual_input_tensor is not None:
         require(residual_input_tensor.shape == x.shape, "the residual must have the input's shape")

@@ -10,9 +10,11 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
-from ttport.emulator.configs import Layout, MemoryConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, L1_HEIGHT_SHARDED_MEMORY_CONFIG, MemoryConfig
+from ttport.emulator.ops.movement import reshape
 from ttport.emulator.ops.window import Window
-from ttport.emulator.registry import modelled, op, require
+from ttport.emulator.registry import exact, modelled, op, require
 from ttport.emulator.tensor import Tensor, whole_tiles, with_padding
 
 
@@ -29,6 +31,7 @@ def _result(
     x: Tensor, values: np.ndarray, dtype: DataType, layout: Layout, memory_config: MemoryConfig | None
 ) -> Tensor:
     values = values.reshape(1, 1, -1, values.shape[-1])
+    memory_config = memory_config or (None if x.is_sharded() else L1_HEIGHT_SHARDED_MEMORY_CONFIG)
     return x.like(
         apply(formats.pack, with_padding(values, layout), dtype=dtype), values.shape, dtype, layout, memory_config
     )
@@ -62,9 +65,9 @@ def max_pool2d(
     output_layout: Layout = Layout.ROW_MAJOR,
     config_tensor_in_dram: bool = False,
 ) -> Tensor:
-    modelled(not ceil_mode, "max_pool2d with ceil_mode")
     window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, dilation)
     _checked(input_tensor, window, dtype, output_layout)
+    window = window.with_ceil_mode() if ceil_mode else window
     largest = window.padded_image(input_tensor, channels, whole_tiles(channels), -np.inf)
     for axis in (0, 1):  # down the rows, then along them
         step, count = window.stride[axis], window.output[axis]
@@ -103,12 +106,56 @@ def avg_pool2d(
     """Each patch is multiplied by the divisor's reciprocal, cut to bf16, on the matrix unit."""
     window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, (1, 1))
     _checked(input_tensor, window, dtype, output_layout)
-    taps = window.taps().ravel()
-    modelled(not ceil_mode and count_include_pad, "avg_pool2d with ceil_mode, or without count_include_pad")
-    modelled(len(taps) <= 32, "avg_pool2d over more than 32 pixels")
-    math = math_of(compute_kernel_config, Math(input_tensor.platform, 4, len(taps) > 16))
+    counted = np.ones((batch_size, *(window.padded if count_include_pad else window.size)), np.float32)
+    before, window = window, window.with_ceil_mode() if ceil_mode else window
+    taps, (top, _, left, _) = window.taps().ravel(), (0, 0, 0, 0) if count_include_pad else before.padding
+    whole = window.kernel == window.size and not any(window.padding)
+    exact(len(taps) <= 32 and not whole, "avg_pool2d over more than 32 pixels, or over whole images")
+    counts = np.zeros((batch_size, *window.padded), np.float32)
+    counts[:, top : top + counted.shape[1], left : left + counted.shape[2]] = counted
+    places = window.corners() + taps[:, None]
+    divisors = np.full(window.pixels, divisor_override) if divisor_override else counts.ravel()[places].sum(0)
+
+    math = math_of(compute_kernel_config, Math(input_tensor.platform, 4, len(taps) > 16 or whole))
     pixels = window.padded_image(input_tensor, channels, whole_tiles(channels)).reshape(-1, whole_tiles(channels))
-    patches = pixels[window.corners() + taps[:, None]].reshape(len(taps), -1)
-    weight = apply(cut_to_bf16, 1 / (divisor_override or len(taps)))
-    means = matrix.column_sums(patches[None], weight, math.phases, math.accumulator)
-    return _result(input_tensor, means.reshape(window.pixels, -1)[:, :channels], dtype, output_layout, memory_config)
+    means = np.empty((window.pixels, whole_tiles(channels)), np.float32)
+    for divisor in np.unique(divisors):
+        patches = pixels[places[:, divisors == divisor]].reshape(1, len(taps), -1)
+        sums = matrix.column_sums(patches, apply(cut_to_bf16, 1 / float(divisor)), math.phases, math.accumulator)
+        means[divisors == divisor] = sums.reshape(-1, means.shape[1])
+    return _result(input_tensor, means[:, :channels], dtype, output_layout, memory_config)
+
+
+@op
+def global_avg_pool2d(
+    input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, dtype: DataType | None = None
+) -> Tensor:
+    shape = (1, 1, *input_tensor.shape)[-4:]
+    means = avg_pool2d(
+        reshape(input_tensor, shape),
+        *shape,
+        shape[1:3],
+        (1, 1),
+        (0, 0),
+        memory_config=memory_config or DRAM_MEMORY_CONFIG,
+        dtype=dtype or BF16,
+        output_layout=Layout.TILE,
+    )
+    return reshape(means, (shape[0], 1, 1, shape[3]))
+
+
+@op
+def adaptive_avg_pool2d(
+    input_tensor: Tensor,
+    batch_size: int,
+    input_h: int,
+    input_w: int,
+    channels: int,
+    output_size: Sequence[int],
+    *,
+    memory_config: MemoryConfig | None = None,
+    applied_shard_scheme: Any = None,
+) -> Tensor:
+    modelled(input_h % output_size[0] == input_w % output_size[1] == 0, "adaptive pooling into uneven patches")
+    patch, shape = (input_h // output_size[0], input_w // output_size[1]), (batch_size, input_h, input_w, channels)
+    return avg_pool2d(input_tensor, *shape, patch, patch, (0, 0), memory_config=memory_config)

@@ -1,7 +1,7 @@
-"""sum, mean and max along one of the last two dimensions."""
+"""Sums, means, extremes and variances."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from ttport.emulator.chip.formats import FP32, TILE
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.chip.sfpu import VectorUnit
-from ttport.emulator.configs import Layout, MemoryConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
+from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.movement import reshape, to_layout
-from ttport.emulator.registry import axis_of, modelled, op, require
+from ttport.emulator.registry import axis_of, exact, modelled, op, require
 from ttport.emulator.tensor import Tensor, with_padding
 
 
@@ -59,31 +60,35 @@ def _on_vector_unit(data: np.ndarray, along_rows: bool, weight: float, unit: Vec
 def _reduction(name: str) -> Callable[..., Tensor]:
     def run(
         input_tensor: Tensor,
-        dim: int | None = None,
+        dim: int | Sequence[int] | None = None,
         keepdim: bool = False,
         *,
         memory_config: MemoryConfig | None = None,
         compute_kernel_config: WormholeComputeKernelConfig | None = None,
+        correction: bool = True,
     ) -> Tensor:
         x, rank = input_tensor, input_tensor.shape.rank
         require(x.device(), "the tensor must be on the device")
-        modelled(isinstance(dim, int) and rank >= 2, f"{name} over several dimensions, or of a vector")
-        axis = axis_of(dim or 0, rank) - rank
-        modelled(axis >= -2 and not x.dtype.is_integer, f"{name} along a leading dimension, or of integers")
-        modelled(x.is_tiled or name == "max", f"{name} of a row-major tensor")
+        modelled(not x.dtype.is_integer, f"{name} of integers")
+        axes = tuple(range(rank)) if dim is None else tuple(axis_of(d, rank) for d in np.ravel(dim).tolist())
+        usual = x.is_tiled and rank >= 2 and axes in ((rank - 1,), (rank - 2,))
         x = to_layout(x, Layout.TILE)
-        exact = x.dtype is FP32 and x.platform.kernels.float32_reductions
-        if name == "max":
-            values = x.values.max(axis, keepdims=True)
-            values = values if exact else apply(formats.unpack, values)
-        else:
+        if name in ("max", "min"):
+            values = getattr(x.values, name)(axes, keepdims=True)
+            if not (x.dtype is FP32 and x.platform.kernels.float32_reductions):
+                values = apply(formats.unpack, values)
+        elif usual and name in ("sum", "mean"):
             math = math_of(compute_kernel_config, Math(x.platform, 3 if x.platform.wormhole else 4, True))
-            values = _sum(x, axis == -1, name == "mean", math)
+            values = _sum(x, axes[0] == rank - 1, name == "mean", math)
+        else:
+            exact(False, f"{name}, other than a tiled sum or mean along one of the last two dimensions")
+            options = {"ddof": int(correction)} if name in ("var", "std") else {}
+            values = getattr(x.values, name)(axes, np.float64, keepdims=True, **options).astype(np.float32)
         data = apply(formats.pack, with_padding(values, Layout.TILE), dtype=x.dtype)
         result = x.like(data, values.shape, memory_config=memory_config)
-        return result if keepdim else reshape(result, np.delete(values.shape, axis).tolist())
+        return result if keepdim else reshape(result, np.delete(values.shape, axes).tolist())
 
     return op(run, name)
 
 
-sum, mean, max = map(_reduction, ("sum", "mean", "max"))
+sum, mean, max, min, var, std = map(_reduction, ("sum", "mean", "max", "min", "var", "std"))

@@ -1,4 +1,4 @@
-"""grid_sample and embedding. A data-movement core finds the four taps in float32, and the matrix unit mixes them."""
+"""grid_sample, upsample and embedding. A data-movement core finds the four taps in float32, and the matrix unit mixes them."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,11 @@ from ttport.emulator.chip import taps
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.mode import Math, cut_to_bf16
-from ttport.emulator.configs import Layout, MemoryConfig, WormholeComputeKernelConfig, math_of
-from ttport.emulator.ops.movement import to_layout
-from ttport.emulator.registry import modelled, op, require
+from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
+from ttport.emulator.memory import MemoryConfig
+from ttport.emulator.ops.movement import moved, to_layout
+from ttport.emulator.ops.transfer import converted
+from ttport.emulator.registry import exact, modelled, op, require
 from ttport.emulator.tensor import Tensor
 from ttport.rules import catalogue
 
@@ -22,14 +24,17 @@ def _corner_and_weights(grid: np.ndarray, size: Sequence[int], align_corners: bo
     sides = np.array(size, np.float32)
     with np.errstate(all="ignore"):
         pixels = grid[..., ::-1] * ((sides - align_corners) / 2) + (sides - 1) / 2
-    pixels = np.nan_to_num(pixels, nan=-2).clip(-2, sides)
+    return _taps(np.nan_to_num(pixels, nan=-2).clip(-2, sides))
+
+
+def _taps(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     corner = np.floor(pixels)
     after = pixels - corner
     down, across = (np.stack([1 - after[..., axis], after[..., axis]], -1) for axis in (0, 1))
-    return corner.astype(np.int64), (down[..., :, None] * across[..., None, :]).reshape(*grid.shape[:-1], 4)
+    return corner.astype(np.int64), (down[..., :, None] * across[..., None, :]).reshape(*pixels.shape[:-1], 4)
 
 
-def mixed(x: Tensor, corners: np.ndarray, weights: np.ndarray, math: Math) -> np.ndarray:
+def _mixed(x: Tensor, corners: np.ndarray, weights: np.ndarray, math: Math) -> np.ndarray:
     """``[batch * points, channels]`` from NHWC, for ``[batch, points, 2 and 4]``. Taps outside count as zero."""
     batch, height, width, channels = x.shape
     rows, columns = corners[..., :1] + [0, 0, 1, 1], corners[..., 1:] + [0, 1, 0, 1]
@@ -78,7 +83,54 @@ def grid_sample(
         corners, weights = _corner_and_weights(points, x.shape[1:3], align_corners)
     wider, deeper = (1, count) if batch_output_channels else (count, 1)
     shape = (*grid.shape[:2], grid.shape[2] * wider, x.shape[3] * deeper)
-    return grid.like(mixed(x, corners, weights, math), shape, x.dtype, memory_config=memory_config)
+    return grid.like(_mixed(x, corners, weights, math), shape, x.dtype, memory_config=memory_config)
+
+
+@op
+def prepare_grid_sample_grid(
+    grid: Tensor,
+    input_shape: Sequence[int],
+    *,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+    output_dtype: DataType | None = None,
+) -> Tensor:
+    require(grid.device() is None and grid.dtype is FP32 and grid.shape[-1] == 2, "needs float32 pairs on the host")
+    modelled((mode, padding_mode, output_dtype or BF16) == ("bilinear", "zeros", BF16), "that kind of prepared grid")
+    corners, weights = _corner_and_weights(grid.values, input_shape[1:3], align_corners)
+    data = np.concatenate([(corners.astype(np.int32) << 16).view(np.float32), converted(weights, BF16)], -1)
+    return Tensor(data, data.shape, BF16, Layout.ROW_MAJOR)
+
+
+@op
+def upsample(
+    input_tensor: Tensor,
+    scale_factor: float | Sequence[float],
+    *,
+    mode: str = "nearest",
+    memory_config: MemoryConfig | None = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+) -> Tensor:
+    x, factors = input_tensor, np.broadcast_to(np.array(scale_factor, np.float32), 2)
+    require(x.device() and x.shape.rank == 4, "needs NHWC on the device")
+    require(mode in ("nearest", "bilinear") and factors.min() > 0, "is nearest or bilinear, by a positive factor")
+    require(x.shape == x.padded_shape, "a tiled input must be whole tiles")
+    steps = [(np.arange(int(size * factor)), factor) for size, factor in zip(x.shape[1:3], factors, strict=True)]
+    if mode == "nearest":
+        rows, columns = ((at / factor).astype(np.intp) for at, factor in steps)
+        return moved(x, x.values.take(rows, 1).take(columns, 2), memory_config)
+
+    require(not x.is_tiled and not (factors % 1).any(), "bilinear needs ROW_MAJOR_LAYOUT and whole factors")
+    require(x.shape[-1] % TILE == 0 and x.dtype is BF16, "bilinear needs bfloat16, in multiples of 32 channels")
+    math = math_of(compute_kernel_config, Math(x.platform, 4, False))
+    require(not math.fp32, "bilinear does not take fp32_dest_acc_en")
+    exact(not (np.log2(factors) % 1).any(), "bilinear upsampling by another factor than a power of two")
+    pixels = np.stack(np.meshgrid(*((at + 0.5) / factor - 0.5 for at, factor in steps), indexing="ij"), -1)
+    corners, weights = _taps(np.tile((pixels + 1).reshape(-1, 2).astype(np.float32), (x.shape[0], 1, 1)))
+    edged = moved(x, np.pad(x.values, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge"))
+    shape = (x.shape[0], *pixels.shape[:2], x.shape[3])
+    return x.like(_mixed(edged, corners, weights, math), shape, memory_config=memory_config)
 
 
 @op
@@ -89,7 +141,9 @@ def embedding(
     layout: Layout | None = None,
     dtype: DataType | None = None,
     memory_config: MemoryConfig | None = None,
+    padding_idx: int | None = None,
 ) -> Tensor:
+    """``padding_idx`` only makes the device keep that row at hand."""
     index, table = input_tensor, to_layout(weight, Layout.ROW_MAJOR)
     require(index.device() and table.device(), "the tensors must be on the device")
     require(weight.dtype is BF16, "the table must be bfloat16")

@@ -1,46 +1,49 @@
-"""sort, topk and gather."""
+"""sort, topk, argmax and gather."""
+
+import warnings
 
 import numpy as np
 
 from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
-from ttport.emulator.configs import Layout, MemoryConfig
-from ttport.emulator.registry import axis_of, modelled, op, require
+from ttport.emulator.configs import Layout
+from ttport.emulator.memory import MemoryConfig
+from ttport.emulator.ops.movement import moved
+from ttport.emulator.registry import axis_of, exact, modelled, op, require
 from ttport.emulator.tensor import Tensor, with_padding
 from ttport.rules import catalogue
+from ttport.rules.errors import InexactWarning
 
 
 class _TiedIndices(Tensor):
-    """The values of a sort with ties are right, so only reading its indices is an error."""
+    """The values of a sort with ties are the device's, so only reading its indices needs a warning."""
 
     @property
     def data(self) -> np.ndarray:
-        catalogue.SORT_TIES.enforce(self.platform, broken=True)
+        what = f"the order of tied keys, which is arbitrary on the device (rule {catalogue.SORT_TIES.id})"
+        warnings.warn(InexactWarning("sort", what), stacklevel=1)
         return super().data
 
 
 def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: MemoryConfig | None) -> list[Tensor]:
     """The first ``count`` values in sorted order, and their indices."""
     require(x.device(), "the tensor must be on the device")
-    modelled(x.is_tiled and x.dtype in (BF16, FP32), "sorting anything but tiled bfloat16 or float32")
-    modelled(
-        axis_of(dim, x.shape.rank) == x.shape.rank - 1 > 0, "sorting along another dimension than the last of several"
-    )
-    bits = apply(formats.pack, x.values, dtype=x.dtype).view(np.int32)
+    modelled(x.is_tiled and not x.dtype.is_integer, "sorting anything but tiled floats")
+    exact(not x.dtype.is_block, f"sorting {x.dtype}")
+    axis = axis_of(dim, x.shape.rank)
+    bits = apply(formats.pack, x.values.swapaxes(axis, -1), dtype=FP32 if x.dtype is FP32 else BF16).view(np.int32)
     keys = bits ^ (bits >> 31 & formats.MAGNITUDE) ^ -int(descending)  # the vector unit's order of floats
-    order = np.argsort(keys, -1)[..., : count + 1]
+    order = np.argsort(keys, -1, kind="stable")[..., : count + 1]
     values = np.take_along_axis(bits, order, -1).view(np.float32)
     filler = -np.inf if descending else np.inf  # what the kernel extends a row with
     tied = (values[..., 1:] == values[..., :-1]).any() or (values[..., :count] == filler).any()
-    index_dtype = DataType.UINT32 if x.dtype is FP32 or x.shape[-1] > 0xFFFF else DataType.UINT16
-    shape, indices = (
-        values[..., :count].shape,
-        with_padding(order[..., :count].astype(index_dtype.storage), Layout.TILE),
-    )
+    index_dtype = DataType.UINT32 if x.dtype is FP32 or x.shape[axis] > 0xFFFF else DataType.UINT16
+    values, order = (array[..., :count].swapaxes(axis, -1) for array in (values, order))
+    indices = with_padding(order.astype(index_dtype.storage), Layout.TILE)
     return [
-        x.like(with_padding(values[..., :count], Layout.TILE, filler), shape, memory_config=memory_config),
-        (_TiedIndices if tied else Tensor)(indices, shape, index_dtype, Layout.TILE, x.device(), memory_config),
+        moved(x, values, memory_config, 0 if x.dtype.is_block else filler),
+        (_TiedIndices if tied else Tensor)(indices, order.shape, index_dtype, Layout.TILE, x.device(), memory_config),
     ]
 
 
@@ -55,7 +58,7 @@ def sort(
 ) -> list[Tensor]:
     require(not stable or input_tensor.platform.kernels.float32_top_k, "stable=True is not implemented")
     modelled(not stable, "a stable sort")
-    return _first(input_tensor, input_tensor.shape[-1], dim, descending, memory_config)
+    return _first(input_tensor, input_tensor.shape[dim], dim, descending, memory_config)
 
 
 @op
@@ -68,12 +71,22 @@ def topk(
     *,
     memory_config: MemoryConfig | None = None,
 ) -> list[Tensor]:
+    """The kernel sorts whether or not it is asked to."""
     x = input_tensor
     require(x.is_tiled, "needs TILE_LAYOUT")
     require(x.dtype is not FP32 or x.platform.kernels.float32_top_k, "needs bfloat16 or bfloat8_b")
     require(0 <= k <= x.shape[axis_of(dim, x.shape.rank)], f"k={k} is out of range")
-    modelled(sorted, "topk with sorted=False")
     return _first(x, k, dim, largest, memory_config)
+
+
+@op
+def argmax(
+    input_tensor: Tensor, dim: int | None = None, keepdim: bool = False, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    x = input_tensor
+    require(x.device() and not x.dtype.is_block, "needs a tensor on the device that is not in a block format")
+    places = np.asarray(x.values.argmax(None if dim is None else axis_of(dim, x.shape.rank), keepdims=keepdim))
+    return x.like(places.astype(np.uint32), places.shape, DataType.UINT32, Layout.ROW_MAJOR, memory_config)
 
 
 @op
@@ -85,7 +98,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, memory_config: MemoryConfi
     )
     catalogue.ROW_MAJOR_GATHER.enforce(x.platform, not x.is_tiled and index.shape[-1] >= 2048)
     modelled(x.is_tiled and not x.dtype.is_block, "gather of row-major or block-format tensors")
-    modelled(axis == x.shape.rank - 1 and index.shape[:-1] == x.shape[:-1], "gather other than along each whole row")
+    modelled(axis == x.shape.rank - 1 or x.dtype is BF16, f"gather of {x.dtype} along a leading dimension")
+    modelled(np.array_equal(*(np.delete(t.shape, axis) for t in (x, index))), "gather from part of a tensor")
     modelled(index.values.max(initial=0) < x.shape[axis], "gather with an index that is out of range")
-    values = np.take_along_axis(x.values, index.values.astype(np.intp), axis)
-    return x.like(with_padding(values, Layout.TILE), values.shape, memory_config=memory_config)
+    return moved(x, np.take_along_axis(x.values, index.values.astype(np.intp), axis), memory_config)

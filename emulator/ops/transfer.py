@@ -1,7 +1,9 @@
-"""Creating tensors, and moving them between the host and the device."""
+"""Creating tensors, and moving them between the host, the device's memories and the chips of a mesh."""
 
+import functools
 import importlib.util
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,37 @@ import numpy as np
 from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
-from ttport.emulator.configs import Layout, MemoryConfig
+from ttport.emulator.configs import Layout
 from ttport.emulator.device import Device
-from ttport.emulator.registry import modelled, op, require
-from ttport.emulator.tensor import Tensor, with_padding
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, BufferType, CoreRangeSet, MemoryConfig, ShardSpec, rectangle
+from ttport.emulator.ops.casts import typecast
+from ttport.emulator.registry import exact, modelled, op, require
+from ttport.emulator.tensor import MeshTensor, Tensor, with_padding
 
-_INFERRED = {"float32": FP32, "float64": FP32, "float16": BF16, "int64": DataType.UINT32, "bool": DataType.UINT8}
+_INFERRED = {
+    "float32": FP32,
+    "float64": FP32,
+    "float16": BF16,
+    "int64": DataType.UINT32,
+    "int16": DataType.UINT16,
+    "bool": DataType.UINT8,
+}
+_mesh_op = functools.partial(op, whole_mesh=True)
+
+
+@dataclass(frozen=True)
+class ShardTensorToMesh:
+    mesh_device: Device
+    dim: int
+
+
+class ConcatMeshToTensor(ShardTensorToMesh):
+    pass
+
+
+@dataclass(frozen=True)
+class ReplicateTensorToMesh:
+    mesh_device: Device
 
 
 def converted(data: np.ndarray, dtype: DataType) -> np.ndarray:
@@ -32,6 +59,7 @@ def from_torch(
     layout: Layout | None = None,
     device: Device | None = None,
     memory_config: MemoryConfig | None = None,
+    mesh_mapper: ShardTensorToMesh | ReplicateTensorToMesh | None = None,
 ) -> Tensor:
     """Takes a torch tensor or a NumPy array."""
     source = str(tensor.dtype).removeprefix("torch.")
@@ -40,6 +68,11 @@ def from_torch(
     dtype = dtype or _INFERRED.get(source) or DataType.__members__.get(source.upper())
     require(dtype, f"{source} has no ttnn dtype")
     assert dtype is not None
+    if isinstance(mesh_mapper, ShardTensorToMesh):
+        chips = mesh_mapper.mesh_device.get_num_devices()
+        modelled(tensor.shape[mesh_mapper.dim] % chips == 0, "uneven shares of a tensor on a mesh")
+        options = {"pad_value": pad_value, "layout": layout, "device": device, "memory_config": memory_config}
+        return MeshTensor([from_torch(part, dtype, **options) for part in np.split(tensor, chips, mesh_mapper.dim)])  # type: ignore[arg-type]
     layout = layout or (Layout.TILE if dtype.is_block else Layout.ROW_MAJOR)
     require(layout is Layout.TILE or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
     data = converted(with_padding(tensor.astype(dtype.storage, copy=False), layout, pad_value or 0), dtype)
@@ -47,10 +80,30 @@ def from_torch(
     return Tensor(data, tensor.shape, dtype, layout, device, memory_config)
 
 
-@op
-def to_torch(tensor: Tensor, dtype: Any = None) -> Any:
+def as_tensor(tensor: Any, dtype: DataType | None = None, *, cache_file_name: Any = None, **options: Any) -> Tensor:
+    """Nothing is cached."""
+    return from_torch(tensor, dtype, **options)
+
+
+def get_device_tensors(tensor: Tensor) -> list[Tensor]:
+    device = tensor.device()
+    return tensor.shards if isinstance(tensor, MeshTensor) else [tensor] * (device.get_num_devices() if device else 1)
+
+
+@_mesh_op
+def to_torch(
+    tensor: Tensor,
+    dtype: Any = None,
+    *,
+    torch_rank: int | None = None,
+    mesh_composer: ConcatMeshToTensor | None = None,
+    device: Device | None = None,
+) -> Any:
     """A torch tensor, or a NumPy array where torch is not installed."""
-    values = tensor.to_numpy()
+    parts = [part.values for part in get_device_tensors(tensor)]
+    require(mesh_composer or len(parts) == 1, "a tensor on several chips needs a mesh_composer")
+    values = np.concatenate(parts, mesh_composer.dim) if mesh_composer else parts[0].copy()
+    values = values.reshape(values.shape[-torch_rank:]) if torch_rank else values
     if importlib.util.find_spec("torch") is None:
         return values.astype(dtype or values.dtype, copy=False)
     import torch
@@ -60,7 +113,15 @@ def to_torch(tensor: Tensor, dtype: Any = None) -> Any:
 
 
 @op
+def to_dtype(tensor: Tensor, dtype: DataType) -> Tensor:
+    require(tensor.device() is None, "the tensor must be on the host")
+    return from_torch(tensor.values, dtype, layout=Layout.TILE if dtype.is_block else tensor.layout)
+
+
+@op
 def to_device(tensor: Tensor, device: Device, memory_config: MemoryConfig | None = None) -> Tensor:
+    if tensor.device() is not None:
+        return tensor
     return Tensor(tensor.data, tensor.shape, tensor.dtype, tensor.layout, device, memory_config)
 
 
@@ -70,14 +131,67 @@ def from_device(tensor: Tensor, blocking: bool = True) -> Tensor:
 
 
 @op
-def to_memory_config(tensor: Tensor, memory_config: MemoryConfig) -> Tensor:
-    modelled(not memory_config.is_sharded(), "sharded memory")
-    return tensor if memory_config == tensor.memory_config() else tensor.like(tensor.data, memory_config=memory_config)
+def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
+    require((input_a.shape, input_a.layout) == (input_b.shape, input_b.layout), "the shapes and layouts must be equal")
+    input_b.take(typecast(input_a, input_b.dtype))
+    return input_b
+
+
+@_mesh_op
+def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor) -> None:
+    require(host_tensor.device() is None and device_tensor.device(), "copies from the host to the device")
+    kinds = [(x.shape, x.dtype, x.layout) for x in (host_tensor, device_tensor)]
+    require(kinds[0] == kinds[1], "both tensors must have one shape, dtype and layout")
+    modelled(
+        isinstance(host_tensor, MeshTensor) <= isinstance(device_tensor, MeshTensor), "sharding a replicated tensor"
+    )
+    device_tensor.take(host_tensor)
 
 
 @op
-def clone(input: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
-    return input.like(input.data, memory_config=memory_config)
+def to_memory_config(tensor: Tensor, memory_config: MemoryConfig, dtype: DataType | None = None) -> Tensor:
+    if memory_config == tensor.memory_config() and dtype in (None, tensor.dtype):
+        return tensor
+    return clone(tensor, dtype=dtype, memory_config=memory_config)
+
+
+@op
+def interleaved_to_sharded(input_tensor: Tensor, *placement: Any, output_dtype: DataType | None = None) -> Tensor:
+    """To a memory config, or to a grid, a shard's shape, a layout and an orientation."""
+    if not isinstance(placement[0], MemoryConfig):
+        grid, shape, layout, orientation = placement[:4]
+        if not isinstance(grid, CoreRangeSet):
+            grid = rectangle(*(grid if isinstance(grid, tuple) else (grid.x, grid.y)))
+        placement = (MemoryConfig(layout, BufferType.L1, ShardSpec(grid, shape, orientation)), *placement[4:])
+    return to_memory_config(input_tensor, placement[0], placement[1] if len(placement) > 1 else output_dtype)
+
+
+@op
+def sharded_to_interleaved(
+    input_tensor: Tensor, memory_config: MemoryConfig | None = None, output_dtype: DataType | None = None
+) -> Tensor:
+    if not input_tensor.is_sharded():
+        return input_tensor
+    return to_memory_config(input_tensor, memory_config or DRAM_MEMORY_CONFIG, output_dtype)
+
+
+@op
+def reshard(input_tensor: Tensor, output_memory_config: MemoryConfig) -> Tensor:
+    require(input_tensor.is_sharded() and output_memory_config.is_sharded(), "both sides must be sharded")
+    return to_memory_config(input_tensor, output_memory_config)
+
+
+@op
+def clone(input: Tensor, *, dtype: DataType | None = None, memory_config: MemoryConfig | None = None) -> Tensor:
+    exact(dtype in (None, input.dtype), "a change of dtype while copying")
+    return typecast(input, dtype or input.dtype, memory_config=memory_config)
+
+
+@op
+def reallocate(tensor: Tensor, memory_config: MemoryConfig | None = None) -> Tensor:
+    result = clone(tensor, memory_config=memory_config)
+    tensor.deallocate()
+    return result
 
 
 @op
@@ -98,9 +212,33 @@ def full(
     return from_torch(values, dtype or BF16, layout=layout, device=device, memory_config=memory_config)
 
 
-def zeros(shape: Sequence[int], *arguments: Any, **options: Any) -> Tensor:
-    return full(shape, 0, *arguments, **options)
+@op
+def full_like(
+    tensor: Tensor,
+    fill_value: float,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: Device | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    place = device or tensor.device(), memory_config or tensor.memory_config()
+    return full(tensor.shape, fill_value, dtype or tensor.dtype, layout or tensor.layout, *place)
 
 
-def ones(shape: Sequence[int], *arguments: Any, **options: Any) -> Tensor:
-    return full(shape, 1, *arguments, **options)
+def _filled_with(make: Any, value: float) -> Any:
+    return lambda first=None, *others, **options: make(options.pop("shape", first), value, *others, **options)
+
+
+zeros, ones = _filled_with(full, 0), _filled_with(full, 1)
+zeros_like, ones_like = _filled_with(full_like, 0), _filled_with(full_like, 1)
+
+
+@op
+def arange(
+    *bounds: int,
+    dtype: DataType = BF16,
+    device: Device | None = None,
+    memory_config: MemoryConfig | None = None,
+    layout: Layout = Layout.ROW_MAJOR,
+) -> Tensor:
+    return from_torch(np.arange(*bounds), dtype, layout=layout, device=device, memory_config=memory_config)

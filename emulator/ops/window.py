@@ -1,7 +1,7 @@
 """The geometry that convolution and pooling share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,14 @@ class Window:
         window = cls(batch, tuple(size), kernel, stride, sides, dilation)
         require(min(window.output) > 0, "the kernel is larger than the padded input")
         return window
+
+    def with_ceil_mode(self) -> "Window":
+        """Padded further, so that a last patch which starts inside the image counts even if it sticks out."""
+        padding = list(self.padding)
+        for axis, (size, stride) in enumerate(zip(self.size, self.stride, strict=True)):
+            over = -(self.padded[axis] - self.dilation[axis] * (self.kernel[axis] - 1) - 1) % stride
+            padding[2 * axis + 1] += over * (self.output[axis] * stride < size + padding[2 * axis])
+        return replace(self, padding=tuple(padding))
 
     @property
     def padded(self) -> tuple[int, int]:

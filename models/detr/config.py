@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ttport.common.files import read_json
 from ttport.common.images import IMAGENET_MEAN, IMAGENET_STD
-from ttport.common.weights import read_json
 from ttport.rules.errors import BadInputError
 
 _SUPPORTED = {"model_type": "detr", "activation_function": "relu", "position_embedding_type": "sine", "dilation": False}

@@ -59,9 +59,9 @@ class EncoderLayer:
         self.fc1, self.fc2 = (scope / "fc1").linear(relu=True), (scope / "fc2").linear()
         self.final_layer_norm = (scope / "final_layer_norm").layer_norm()
 
-    def attend_to_self(self, x: Tensor, positions: Tensor) -> Tensor:
+    def attend_to_self(self, x: Tensor, positions: Tensor, mask: Tensor | None = None) -> Tensor:
         located = x + positions
-        return self.self_attn_layer_norm(x + self.self_attn(located, located, x))
+        return self.self_attn_layer_norm(x + self.self_attn(located, located, x, mask))
 
     def feed_forward(self, x: Tensor) -> Tensor:
         return self.scope.tap(self.final_layer_norm(x + self.fc2(self.fc1(x))))
@@ -73,8 +73,10 @@ class DecoderLayer(EncoderLayer):
         self.encoder_attn = (scope / "encoder_attn").attention(heads)
         self.encoder_attn_layer_norm = (scope / "encoder_attn_layer_norm").layer_norm()
 
-    def attend_to_image(self, x: Tensor, positions: Tensor, memory: Tensor, located_memory: Tensor) -> Tensor:
-        return self.encoder_attn_layer_norm(x + self.encoder_attn(x + positions, located_memory, memory))
+    def attend_to_image(
+        self, x: Tensor, positions: Tensor, keys: Tensor, memory: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        return self.encoder_attn_layer_norm(x + self.encoder_attn(x + positions, keys, memory, mask))
 
 
 class Detr:
@@ -99,19 +101,23 @@ class Detr:
             upload(np.zeros((batch, 1, *queries.shape)), device, decoder),
         )
 
-    def __call__(self, images: FeatureMap) -> dict[str, Tensor]:
-        ttnn = api(images.tensor)
+    def __call__(
+        self, images: FeatureMap, positions: Tensor | None = None, mask: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Photos on a canvas come with their own positions, and a mask that hides the rest of it."""
+        ttnn = api(images.stored)
         features = (self.scope / "input_projection").tap(self.input_projection(self.backbone(images)))
-        positions, query_positions, x = self.constants(*features[1:])
+        whole_grid, query_positions, x = self.constants(*features[1:])
+        positions = whole_grid if positions is None else positions
 
-        memory = ttnn.reshape(features.tensor, (features.batch, 1, math.prod(features[2:]), features.tensor.shape[-1]))
+        memory = ttnn.reshape(features.tensor, (features.batch, 1, math.prod(features[2:]), features.channels))
         for layer in self.encoder:
-            memory = layer.feed_forward(layer.attend_to_self(memory, positions))
+            memory = layer.feed_forward(layer.attend_to_self(memory, positions, mask))
 
         located_memory = memory + positions
         for layer in self.decoder:
             x = layer.attend_to_self(x, query_positions)
-            x = layer.feed_forward(layer.attend_to_image(x, query_positions, memory, located_memory))
+            x = layer.feed_forward(layer.attend_to_image(x, query_positions, located_memory, memory, mask))
         x = self.layernorm(x)
 
         logits = self.classifier(x)  # the last class is "no object"

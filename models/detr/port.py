@@ -9,7 +9,10 @@ from PIL import Image
 from ttport.common.boxes import box_convert
 from ttport.common.detections import Detections
 from ttport.common.images import fit_size, normalize
+from ttport.common.padding import key_mask
+from ttport.common.position import sine_positions
 from ttport.common.precision import FLOAT32, Plan, Precision
+from ttport.common.resize import source_pixels
 from ttport.common.scope import Scope
 from ttport.common.weights import locate
 from ttport.models.detr import weights as checkpoint
@@ -17,6 +20,8 @@ from ttport.models.detr.config import DetrConfig
 from ttport.models.detr.model import Detr
 from ttport.models.detr.reference import Original
 from ttport.models.port import Arrays, Port, Tolerance
+
+_STRIDE = 32
 
 
 class DetrPort(Port):
@@ -31,13 +36,30 @@ class DetrPort(Port):
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
         self.path = locate(weights or checkpoint.HUB_NAME, *checkpoint.FILES)
         self.config = DetrConfig.read(self.path if self.path.is_dir() else self.path.parent, size)
+        self.canvas = (self.config.longest_side,) * 2  # height and width, for a runner
         self.weights = checkpoint.load(self.path)
         classes = len(self.weights["class_labels_classifier.weight"]) - 1
         self.labels = {number: self.config.labels.get(number, f"LABEL_{number}") for number in range(classes)}
 
     def preprocess(self, image: Image.Image) -> np.ndarray:
-        size = fit_size(image.size, self.config.shortest_side, self.config.longest_side)
+        return self._resized(image, fit_size(image.size, self.config.shortest_side, self.config.longest_side))
+
+    def _resized(self, image: Image.Image, size: tuple[int, int]) -> np.ndarray:
         return normalize(image.resize(size, Image.Resampling.BILINEAR), self.config.mean, self.config.std)[None]
+
+    def frame(self, image: Image.Image) -> Arrays:
+        """The photo in the top left corner of the canvas, as the original pads a batch. It shrinks if it must."""
+        size = np.array(fit_size(image.size, self.config.shortest_side, self.config.longest_side))
+        width, height = np.rint(size * min(1, *(self.canvas[::-1] / size))).astype(int).clip(1).tolist()
+        pixels = np.zeros((1, *self.canvas, 3), np.float32)
+        pixels[:, :height, :width] = self._resized(image, (width, height))
+
+        steps = (source_pixels(side, -(-side // _STRIDE), "nearest", False) for side in self.canvas)
+        rows, columns = (at < side for at, side in zip(steps, (height, width), strict=True))
+        channels, valid = self.weights["query_position_embeddings.weight"].shape[1], np.outer(rows, columns).ravel()
+        positions = np.zeros((1, 1, len(valid), channels), np.float32)
+        positions[0, 0, valid] = sine_positions(rows.sum(), columns.sum(), channels)
+        return {"pixels": pixels, "positions": positions, "mask": key_mask(valid[None])}
 
     def model(self, scope: Scope) -> Detr:
         return Detr(scope, self.config)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ttport.common.files import read_json
 from ttport.common.images import IMAGENET_MEAN, IMAGENET_STD
-from ttport.common.weights import read_json
 from ttport.rules.errors import BadInputError
 
 

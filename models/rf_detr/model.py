@@ -36,7 +36,7 @@ class Embeddings:
         self.positions = constant(scope, np.hstack([first, grid.reshape(windows**2, -1, width)]).reshape(-1, width))
 
     def __call__(self, x: FeatureMap) -> Tensor:
-        ttnn, patch, side, windows = api(x.tensor), self.config.patch, self.config.side, self.config.windows
+        ttnn, patch, side, windows = api(x.stored), self.config.patch, self.config.side, self.config.windows
         patches = swap_blocks(row_major(x.tensor), x.batch * side, patch, side, patch * 3)
         patches = swap_blocks(patches, x.batch * windows, side // windows, windows, -1)
         patches = ttnn.reshape(patches, (x.batch, windows**2, -1, patch * patch * 3))
@@ -90,7 +90,7 @@ class ConvNormSilu:
         self.norm = (scope / "norm").layer_norm(epsilon)
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        return x.holding(api(x.tensor).silu(self.norm(self.conv(x).tensor)))
+        return x.holding(api(x.stored).silu(self.norm(self.conv(x).tensor)))
 
 
 class Projector:
@@ -176,7 +176,7 @@ class RfDetr:
         self.class_embed, self.bbox_embed = (scope / "class_embed").linear(), (scope / "bbox_embed").mlp()
 
     def __call__(self, images: FeatureMap) -> dict[str, Tensor]:
-        ttnn, features = api(images.tensor), self.projector(self.backbone(images)).tensor
+        ttnn, features = api(images.stored), self.projector(self.backbone(images)).tensor
         memory = ttnn.reshape(tiled(features), (images.batch, 1, -1, features.shape[-1]))
         patches, planes = self.select(memory)
 

@@ -57,7 +57,7 @@ class Head:
         self.scope, self.width = scope, width
 
     def __call__(self, features: list[FeatureMap]) -> Tensor:
-        ttnn = api(features[0].tensor)
+        ttnn = api(features[0].stored)
         pairs = zip(self.levels, features, strict=True)
         rows = [ttnn.reshape(level(x).tensor, (x.batch, 1, -1, self.width)) for level, x in pairs]
         return self.scope.tap(ttnn.transpose(concat(rows, -2), -2, -1))

@@ -16,7 +16,8 @@ def disagreement(case: Case, recorded: Score, platform: Platform) -> str | None:
         return None
     emulated = emulate(case, platform)
     if not isinstance(emulated, str):
-        return None if digest(emulated) == recorded.digest else f"other bits than the device, which was {recorded}"
+        wanted = recorded.emulator_digest if emulated.inexact else recorded.digest  # its bound is for those values
+        return None if digest(emulated) == wanted else f"other bits than the device, which was {recorded}"
     if emulated == "not modelled":
         return None if recorded.equal_to_emulator is None else "no longer modelled"
     agrees = recorded.verdict == "refused" if emulated == "refused" else recorded.verdict in FAULTS

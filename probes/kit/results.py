@@ -6,18 +6,19 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ttport.common.files import write_text
+from ttport.common.files import read_json, write_text
 from ttport.common.metrics import compare, same_bits, ulps
-from ttport.common.weights import read_json
 from ttport.probes.kit.probe import Case, Measurement
 from ttport.probes.kit.rig import Rig
 from ttport.probes.kit.runner import Raw
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
 from ttport.rules.platforms import Platform
-from ttport.targets import Target, real
+from ttport.targets import Target, api, real
+from ttport.targets.calls import inexact_calls, intercepted
 
 FORMAT_VERSION = 1
 RECORDINGS = Path(__file__).parents[1] / "recordings"
@@ -40,6 +41,9 @@ class Score:
     equal_to_emulator: float | None = None
     emulator: str | None = None  # what it did instead of giving values
     digest: str | None = None  # of the shape, the format and every bit
+    ops: str | None = None  # those that the emulator ran; where one said that it is inexact, that one alone
+    emulator_digest: str | None = None  # only where it said so
+    emulator_ulps: float | None = None  # then its largest distance from the device, in the largest value's last place
 
     def __str__(self) -> str:
         if self.verdict in ("lossy", "silently wrong"):
@@ -110,10 +114,19 @@ def digest(measured: Measurement) -> str:
     return hashlib.sha256(f"{values.shape} {measured.dtype}".encode() + canonical.tobytes()).hexdigest()[:16]
 
 
-def emulate(case: Case, platform: Platform) -> Measurement | str:
+@dataclass(frozen=True)
+class Emulated(Measurement):
+    ops: frozenset[str]
+    inexact: frozenset[str]
+
+
+def emulate(case: Case, platform: Platform) -> Emulated | str:
     """The emulator's values or, as a word or a rule's id, why it gives none."""
+    device, ops = Target("emulator", platform).open(), set[str]()
     try:
-        return case.run(Target("emulator", platform).open())
+        with inexact_calls() as inexact, intercepted(api(device), lambda call: ops.add(call.op)):
+            measured = case.run(device)
+        return Emulated(**vars(measured), ops=frozenset(ops), inexact=frozenset(call.op for call in inexact))
     except DeviceDefectError as error:
         return error.rule
     except NotModelledError:
@@ -138,10 +151,6 @@ def score(case: Case, raw: Raw, target: Target) -> Score:
         nearest = Rig.rounded(reference, measured.dtype) if measured.dtype in ("float32", "bfloat16") else reference
     errors = compare(values, np.where(np.isinf(nearest), nearest, reference))
     acceptable = not errors.bad_values and errors.rrmse <= case.tolerance
-    equal = None
-    if isinstance(emulated, Measurement):
-        comparable = emulated.values.shape == measured.values.shape
-        equal = float(same_bits(emulated.values, measured.values).mean()) if comparable else 0.0
     bits = _SIGNIFICANT_BITS.get(measured.dtype)
     return Score(
         "exact" if np.array_equal(values, nearest) else "lossy" if acceptable else "silently wrong",
@@ -151,10 +160,24 @@ def score(case: Case, raw: Raw, target: Target) -> Score:
         bias=_short(errors.bias),
         bad_values=errors.bad_values or None,
         repeats=raw.repeats,
-        equal_to_emulator=equal,
-        emulator=emulated if isinstance(emulated, str) else None,
         digest=digest(measured),
+        **({"emulator": emulated} if isinstance(emulated, str) else _against(measured, emulated)),
     )
+
+
+def _against(measured: Measurement, emulated: Emulated) -> dict[str, Any]:
+    if emulated.values.shape != measured.values.shape:
+        return {"equal_to_emulator": 0.0}
+    found: dict[str, Any] = {
+        "equal_to_emulator": float(same_bits(emulated.values, measured.values).mean()),
+        "ops": " ".join(sorted(emulated.inexact or emulated.ops)),
+    }
+    if emulated.inexact:
+        found["emulator_digest"] = digest(emulated)
+        if bits := _SIGNIFICANT_BITS.get(measured.dtype):
+            unit = 2.0 ** (np.frexp(np.abs(measured.values).max())[1] - bits)
+            found["emulator_ulps"] = _short(compare(emulated.values, measured.values).max_error / unit)
+    return found
 
 
 def _short(figure: float) -> float | None:

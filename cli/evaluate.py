@@ -1,0 +1,55 @@
+"""``ttport eval``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ttport.cli import options
+from ttport.cli.terminal import complain, print_table, printable, progress
+from ttport.rules.errors import TTPortError
+
+
+def evaluate(
+    model: options.Model,
+    annotations: Annotated[Path, typer.Argument(help="A JSON file in COCO's format.", show_default=False)],
+    images: Annotated[Path | None, typer.Option(help="The photos' folder. Default: images/ beside that file.")] = None,
+    target: options.Target = None,
+    arch: options.Arch = None,
+    release: options.Release = None,
+    weights: options.Weights = None,
+    size: options.Size = None,
+    precision: options.Precision = None,
+    out: Annotated[Path, typer.Option(help="Where each photo's result is kept.")] = Path("eval-results"),
+    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address, to use its workers.")] = None,
+) -> None:
+    """Measure COCO mAP for a port and its original. An interrupted run resumes when it is started again."""
+    from ttport.models.run import Job
+    from ttport.targets import resolve
+    from ttport.verify.coco import METRICS, DataSet, average_precisions
+    from ttport.verify.evaluate import detect_all
+
+    chosen = resolve(target, arch, release).with_values()
+    job = Job.of(model, weights, size, precision)
+    port = job.load()
+    data, pairs = DataSet.read(annotations, port.labels, images), {}
+    stated = {photo.path: photo.size for photo in data.photos}
+    with progress(len(stated)) as shown:
+        for path, outcome in detect_all(job, port, chosen, list(stated), out, scheduler):
+            shown.advance(path.name)
+            if isinstance(outcome, TTPortError):
+                complain(outcome)
+            elif stated[path] not in (None, outcome.size):
+                complain(f"{path} is {outcome.size} when upright, but its boxes are for {stated[path]}")
+            else:
+                pairs[path] = outcome
+    if done := [photo for photo in data.photos if photo.path in pairs]:
+        ours, theirs = (average_precisions(done, data.labels, [pairs[p.path][side] for p in done]) for side in (1, 2))
+        print(f"{printable(model)} on {chosen}, {len(done)} of {len(data.photos)} photos\n")
+        rows = [
+            (name, f"{ours[name]:.2f}", f"{theirs[name]:.2f}", f"{ours[name] - theirs[name]:+.2f}") for name in METRICS
+        ]
+        print_table(rows, ("", "port", "original", "difference"))
+    if data.unknown:
+        print(f"\nLeft out, as the model has no such label: {printable(', '.join(data.unknown))}")
+    raise typer.Exit(int(len(done) < len(data.photos)))

@@ -1,0 +1,52 @@
+"""Where the helpers put their results: in the cores' L1 while there is room, and else in DRAM. No bit depends on it."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from ttport.targets import api
+
+RESERVE = 640_000  # bytes of each core's L1 that stay free for the buffers of whichever op runs next
+_TILE_BYTES = {"FLOAT32": 4096, "UINT32": 4096, "INT32": 4096}  # the other formats take up to 2048
+_use_l1 = ContextVar("use_l1", default=True)
+
+
+@contextlib.contextmanager
+def in_dram(wanted: bool = True) -> Iterator[None]:
+    """While it is open, every helper leaves its result in DRAM."""
+    token = _use_l1.set(_use_l1.get() and not wanted)
+    try:
+        yield
+    finally:
+        _use_l1.reset(token)
+
+
+def uses_l1() -> bool:
+    return _use_l1.get()
+
+
+def place(
+    like: Any, shape: Sequence[int] | None = None, dtype: Any = None, copies: int = 2, reserve: int = RESERVE
+) -> Any:
+    """The memory config for a result with ``like``'s shape and dtype, or those given.
+
+    ttnn's own ops leave their results where their input is, so there must be room for so many ``copies``.
+    """
+    ttnn, (*leading, height, width) = api(like), (1, 1, *(like.shape if shape is None else shape))
+    tiles = math.prod(leading) * math.ceil(height / 32) * math.ceil(width / 32)
+    free = ttnn.get_memory_view(like.device(), ttnn.BufferType.L1)
+    needed = copies * math.ceil(tiles / free.num_banks) * _TILE_BYTES.get((dtype or like.dtype).name, 2048)
+    fits = uses_l1() and needed + max(reserve, RESERVE) <= free.largest_contiguous_bytes_free_per_bank
+    return ttnn.L1_MEMORY_CONFIG if fits else ttnn.DRAM_MEMORY_CONFIG
+
+
+def interleaved(x: Any) -> Any:
+    """``x``, or a copy that every op takes if it is sharded."""
+    return api(x).to_memory_config(x, place(x)) if x.is_sharded() else x
+
+
+def is_out_of_l1(error: Exception) -> bool:
+    """Whether ttnn raised this because tensors in L1 left an op too little room."""
+    return "clash with L1 buffers" in str(error) or ("Out of Memory" in str(error) and " L1 " in str(error))

@@ -1,0 +1,183 @@
+"""C21: running a port frame after frame as one trace, with uploads on a second queue, on one chip or a mesh."""
+
+import gc
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL.Image import Image
+
+from ttport.common import memory
+from ttport.common.detections import Detections
+from ttport.common.feature_map import FeatureMap
+from ttport.common.tensors import Device, Tensor, api
+from ttport.rules.errors import BadInputError
+from ttport.targets.transfer import host_tensor, to_numpy
+
+Arrays = dict[str, np.ndarray]
+Value = TypeVar("Value")
+TRACE_REGION_SIZE = 64 << 20  # for open_device; it holds each of the kit's ports
+_COMPUTE, _UPLOAD = 0, 1  # the command queues
+
+
+class Placement:
+    """Runs a model with its results in L1 or, once ttnn has found that too tight, in DRAM. The bits are the same."""
+
+    def __init__(self, in_dram: bool = False) -> None:
+        self.in_dram = in_dram
+
+    def __call__(self, run: Callable[[], Value]) -> Value:
+        try:
+            with memory.in_dram(self.in_dram):
+                return run()
+        except RuntimeError as error:
+            if self.in_dram or not memory.is_out_of_l1(error):
+                raise
+        warnings.warn("this model's results left an op too little L1, so they stay in DRAM", stacklevel=2)
+        self.in_dram = True
+        gc.collect()
+        return self(run)
+
+
+class Runner:
+    """Wraps a port. The first batch prepares the weights, captures the trace, and fixes the shapes.
+
+    Open the device with ``trace_region_size=TRACE_REGION_SIZE``, and for two ``queues`` with ``num_command_queues=2``.
+    On a mesh each chip takes an equal share of the batch. While the runner is open, allocate nothing else on its
+    device: a trace reuses the memory that its intermediate results had.
+    """
+
+    def __init__(
+        self, port: Any, device: Device, *, traced: bool = True, queues: int = 1, in_dram: bool = False
+    ) -> None:
+        if queues not in (1, 2):
+            raise BadInputError(f"a device has one or two queues, not {queues}")
+        self.port, self.device, self.traced, self.queues = port, device, traced, queues
+        self._ttnn, self._model, self._placed = api(device), port.build(device), Placement(in_dram)
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._inputs: dict[str, Tensor] = {}
+        self._staged: dict[str, Tensor] = {}  # where uploads land: the inputs, or with two queues a second set
+        self._outputs: dict[str, Tensor] = {}
+        self._trace = self._taken = None
+
+    def __call__(self, images: Sequence[Image]) -> list[Arrays]:
+        """Each photo's outputs. A batch may be smaller than the first one."""
+        (outputs,) = self.stream([images])
+        return outputs
+
+    def detect(self, images: Sequence[Image], threshold: float | None = None) -> list[Detections]:
+        lowest = self.port.threshold if threshold is None else threshold
+        return [self.port.detections(x, image.size, lowest) for x, image in zip(self(images), images, strict=True)]
+
+    def stream(self, batches: Iterable[Sequence[Image]]) -> Iterator[list[Arrays]]:
+        """The same for many batches. Each is prepared and uploaded while the one before it runs."""
+        running = 0
+        for images in batches:
+            try:
+                self._upload(self._stacked(images))
+            finally:  # a bad batch must not cost the one before it
+                if running:
+                    yield self._download(running)
+            self._launch()
+            running = len(images)
+        if running:
+            yield self._download(running)
+
+    def forward(self) -> dict[str, Tensor]:
+        """One pass over the last upload, op by op and without transfers."""
+        batch, height, width, _ = self._shapes["pixels"]
+        others = {name: tensor for name, tensor in self._inputs.items() if name != "pixels"}
+        images = FeatureMap(self._inputs["pixels"], batch // self.device.get_num_devices(), height, width)
+        return self._placed(lambda: self._model(images, **others))
+
+    def close(self) -> None:
+        """Free the trace, the weights and all tensors. ttnn's program cache is the device's, and stays."""
+        if self._trace is not None:
+            self._ttnn.synchronize_device(self.device)
+            self._ttnn.release_trace(self.device, self._trace)
+        self._model = self._trace = self._taken = None
+        self._inputs, self._staged, self._outputs = {}, {}, {}
+        gc.collect()  # layers that cache their constants refer to themselves
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _stacked(self, images: Sequence[Image]) -> Arrays:
+        if self._model is None or not images:
+            raise BadInputError("the batch is empty" if self._model else "the runner is closed")
+        frames, chips = [self.port.frame(image) for image in images], self.device.get_num_devices()
+        shapes = self._shapes or {
+            name: (-(-len(frames) // chips) * chips, *x.shape[1:]) for name, x in frames[0].items()
+        }
+        for name, (batch, *shape) in shapes.items():
+            for given in ([len(frames), *frame[name].shape[1:]] for frame in frames):
+                if given[0] > batch or given[1:] != shape:
+                    raise BadInputError(
+                        f"the {name} have the shape {given}, but this runner is fixed to {[batch, *shape]}"
+                    )
+        self._shapes = shapes
+        frames += frames[-1:] * (shapes["pixels"][0] - len(frames))
+        return {name: np.concatenate([frame[name] for frame in frames]) for name in shapes}
+
+    def _on_host(self, name: str, array: np.ndarray) -> Tensor:
+        ttnn, chips = self._ttnn, self.device.get_num_devices()
+        mapper = ttnn.ShardTensorToMesh(self.device, dim=0) if chips > 1 else None
+        if name != "pixels":
+            return host_tensor(ttnn, array.astype(np.float32, copy=False), ttnn.float32, ttnn.TILE_LAYOUT, mapper)
+        flat = array.astype(np.float32, copy=False).reshape(chips, 1, -1, array.shape[-1])
+        return host_tensor(ttnn, flat, getattr(ttnn, self.port.input_dtype), ttnn.ROW_MAJOR_LAYOUT, mapper)
+
+    def _upload(self, arrays: Arrays) -> None:
+        ttnn, on_host = self._ttnn, {name: self._on_host(name, array) for name, array in arrays.items()}
+        if not self._inputs:
+            self._prepare(on_host)
+        if self.queues == 2:
+            ttnn.wait_for_event(_UPLOAD, self._taken)
+        for name, tensor in on_host.items():
+            ttnn.copy_host_to_device_tensor(tensor, self._staged[name], cq_id=self.queues - 1)
+
+    def _prepare(self, on_host: dict[str, Tensor]) -> None:
+        """Everything that allocates or compiles happens here, before the capture."""
+        ttnn = self._ttnn
+        sets = [{name: ttnn.to_device(x, self.device) for name, x in on_host.items()} for _ in range(self.queues)]
+        self._inputs, self._staged = sets[0], sets[-1]
+        try:
+            self._take_staged()
+            if self.traced:
+                self.forward()
+                trace = ttnn.begin_trace_capture(self.device, cq_id=_COMPUTE)
+                try:
+                    self._outputs = self.forward()
+                finally:
+                    ttnn.end_trace_capture(self.device, trace, cq_id=_COMPUTE)
+                    self._trace = trace
+        except BaseException:
+            self.close()
+            raise
+
+    def _take_staged(self) -> None:
+        """Copying the upload first lets the next one start while the model still runs."""
+        if self.queues == 2:
+            self._ttnn.wait_for_event(_COMPUTE, self._ttnn.record_event(self.device, _UPLOAD))
+            for name, staged in self._staged.items():
+                self._ttnn.copy(staged, self._inputs[name])
+            self._taken = self._ttnn.record_event(self.device, _COMPUTE)
+
+    def _launch(self) -> None:
+        self._take_staged()
+        if self.traced:
+            self._ttnn.execute_trace(self.device, self._trace, cq_id=_COMPUTE, blocking=False)
+        else:
+            self._outputs = {}  # so that every frame finds the same free memory
+            self._outputs = self.forward()
+
+    def _download(self, count: int) -> list[Arrays]:
+        arrays = {name: to_numpy(tensor) for name, tensor in self._outputs.items()}
+        batch = self._shapes["pixels"][0]
+        if wrong := [name for name, array in arrays.items() if len(array) != batch]:
+            raise BadInputError(f"the output {wrong[0]} must have the batch as its first dimension")
+        return [{name: array[n : n + 1] for name, array in arrays.items()} for n in range(count)]

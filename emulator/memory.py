@@ -1,0 +1,147 @@
+"""Cores, memory configs and sharding. Where a tensor lies changes some ops' order of summation, and nothing else."""
+
+import enum
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ttport.rules.errors import RefusedError
+
+BufferType = enum.Enum("BufferType", ["DRAM", "L1"])
+TensorMemoryLayout = enum.Enum(
+    "TensorMemoryLayout", ["INTERLEAVED", "HEIGHT_SHARDED", "WIDTH_SHARDED", "BLOCK_SHARDED"]
+)
+ShardStrategy = enum.Enum("ShardStrategy", ["HEIGHT", "WIDTH", "BLOCK"])
+ShardOrientation = enum.Enum("ShardOrientation", ["ROW_MAJOR", "COL_MAJOR"])
+HEIGHT, BLOCK, WIDTH = (TensorMemoryLayout[f"{name}_SHARDED"] for name in ("HEIGHT", "BLOCK", "WIDTH"))
+
+
+@dataclass(frozen=True)
+class CoreCoord:
+    x: int
+    y: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoreGrid:
+    x: int
+    y: int
+
+    @property
+    def num_cores(self) -> int:
+        return self.x * self.y
+
+
+@dataclass(frozen=True)
+class CoreRange:
+    start: CoreCoord
+    end: CoreCoord
+
+    def grid_size(self) -> CoreCoord:
+        return CoreCoord(self.end.x - self.start.x + 1, self.end.y - self.start.y + 1)
+
+
+@dataclass(unsafe_hash=True)
+class CoreRangeSet:
+    core_ranges: Iterable[CoreRange]
+
+    def __post_init__(self) -> None:
+        self.core_ranges = tuple(sorted(self.core_ranges, key=lambda cores: (cores.start.y, cores.start.x)))
+
+    def ranges(self) -> list[CoreRange]:
+        return list(self.core_ranges)
+
+    def num_cores(self) -> int:
+        return sum(cores.grid_size().x * cores.grid_size().y for cores in self.core_ranges)
+
+    def bounding_box(self) -> CoreRange:
+        corners = [corner for cores in self.core_ranges for corner in (cores.start, cores.end)]
+        return CoreRange(*(CoreCoord(end(c.x for c in corners), end(c.y for c in corners)) for end in (min, max)))
+
+
+def num_cores_to_corerangeset(target_num_cores: int, grid_size: Any, row_wise: bool = False) -> CoreRangeSet:
+    """Whole columns, or rows, and then part of one."""
+    grid = CoreCoord(*grid_size) if isinstance(grid_size, tuple | list) else grid_size
+    if not 0 < target_num_cores <= grid.x * grid.y:
+        raise RefusedError(f"a grid of {grid.x}x{grid.y} does not have {target_num_cores} cores")
+    length, order = (grid.x, 1) if row_wise else (grid.y, -1)
+    lines, rest = divmod(target_num_cores, length)
+    spans = [((0, 0), (length - 1, lines - 1))] * bool(lines) + [((0, lines), (rest - 1, lines))] * bool(rest)
+    return CoreRangeSet(CoreRange(*(CoreCoord(*corner[::order]) for corner in span)) for span in spans)
+
+
+def rectangle(columns: int, rows: int) -> CoreRangeSet:
+    return CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(columns - 1, rows - 1))])
+
+
+@dataclass
+class ShardSpec:
+    grid: CoreRangeSet
+    shape: Sequence[int]
+    orientation: ShardOrientation = ShardOrientation.ROW_MAJOR
+
+    def __post_init__(self) -> None:
+        self.shape = list(self.shape)
+
+    def __hash__(self) -> int:
+        return hash((self.grid, *self.shape, self.orientation))
+
+    def num_cores(self) -> int:
+        return self.grid.num_cores()
+
+
+@dataclass(frozen=True)
+class MemoryConfig:
+    memory_layout: TensorMemoryLayout = TensorMemoryLayout.INTERLEAVED
+    buffer_type: BufferType = BufferType.DRAM
+    shard_spec: ShardSpec | None = None  # also None on a sharded result whose spec ttnn would work out
+
+    def is_sharded(self) -> bool:
+        return self.memory_layout is not TensorMemoryLayout.INTERLEAVED
+
+    def check_fits(self, shape: Sequence[int], multiple: int) -> None:
+        """Refuse shards that do not cover a tensor of this padded shape, or are not whole tiles."""
+        if self.shard_spec is None:
+            return
+        (rows, columns), box = self.shard_spec.shape, self.shard_spec.grid.bounding_box().grid_size()
+        down, across = math.ceil(math.prod(shape[:-1]) / rows), math.ceil(shape[-1] / columns)
+        cores, flipped = self.shard_spec.num_cores(), self.shard_spec.orientation is ShardOrientation.COL_MAJOR
+        room = {HEIGHT: (cores, 1), WIDTH: (1, cores), BLOCK: (box.x, box.y) if flipped else (box.y, box.x)}
+        if rows % multiple or columns % multiple:
+            raise RefusedError(f"the shards {[rows, columns]} of a tiled tensor must be whole tiles")
+        if down > room[self.memory_layout][0] or across > room[self.memory_layout][1]:
+            raise RefusedError(f"shards of {[rows, columns]} on {cores} cores do not cover {list(shape)}")
+
+
+DRAM_MEMORY_CONFIG = MemoryConfig()
+L1_MEMORY_CONFIG = MemoryConfig(buffer_type=BufferType.L1)
+L1_HEIGHT_SHARDED_MEMORY_CONFIG = MemoryConfig(HEIGHT, BufferType.L1)
+L1_WIDTH_SHARDED_MEMORY_CONFIG = MemoryConfig(WIDTH, BufferType.L1)
+L1_BLOCK_SHARDED_MEMORY_CONFIG = MemoryConfig(BLOCK, BufferType.L1)
+
+
+def create_sharded_memory_config(
+    shape: Sequence[int],
+    core_grid: CoreGrid | CoreRangeSet,
+    strategy: ShardStrategy,
+    orientation: ShardOrientation | None = None,
+    use_height_and_width_as_shard_shape: bool = False,
+) -> MemoryConfig:
+    orientation = orientation or ShardOrientation.ROW_MAJOR
+    order, layout = (
+        1 if orientation is ShardOrientation.ROW_MAJOR else -1,
+        TensorMemoryLayout[f"{strategy.name}_SHARDED"],
+    )
+    if use_height_and_width_as_shard_shape:
+        shard = list(shape)[-2:][::order]
+    elif isinstance(core_grid, CoreGrid):
+        count, sides = core_grid.num_cores, (math.prod(tuple(shape)[:-1]), shape[-1])
+        parts = {HEIGHT: (count, 1), WIDTH: (1, count), BLOCK: (core_grid.y, core_grid.x)[::order]}[layout]
+        if any(side % part for side, part in zip(sides, parts, strict=True)):
+            raise RefusedError(f"{list(shape)} does not split evenly over {core_grid}")
+        shard = [side // part for side, part in zip(sides, parts, strict=True)]
+    else:
+        raise RefusedError("with a CoreRangeSet, the shape must be the shard's")
+    cores = rectangle(core_grid.x, core_grid.y) if isinstance(core_grid, CoreGrid) else core_grid
+    return MemoryConfig(layout, BufferType.L1, ShardSpec(cores, shard, orientation))

@@ -1,0 +1,89 @@
+"""Moves that ttnn builds from those in ``movement``."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttport.emulator.chip.formats import TILE, DataType
+from ttport.emulator.configs import Layout
+from ttport.emulator.memory import MemoryConfig
+from ttport.emulator.ops import movement
+from ttport.emulator.registry import axis_of, modelled, op, require
+from ttport.emulator.tensor import Tensor, padded_shape
+
+
+@op
+def tilize(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, dtype: DataType | None = None) -> Tensor:
+    require(not any(size % TILE for size in input_tensor.shape[-2:]), "needs whole tiles")
+    return tilize_with_zero_padding(input_tensor, memory_config=memory_config, output_dtype=dtype)
+
+
+@op
+def tilize_with_zero_padding(
+    input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, output_dtype: DataType | None = None
+) -> Tensor:
+    require(input_tensor.device() and not input_tensor.is_tiled, "needs ROW_MAJOR_LAYOUT on the device")
+    return movement.to_layout(input_tensor, Layout.TILE, output_dtype, memory_config)
+
+
+@op
+def tilize_with_val_padding(
+    input_tensor: Tensor,
+    output_tensor_shape: Sequence[int],
+    pad_value: float,
+    *,
+    memory_config: MemoryConfig | None = None,
+    dtype: DataType | None = None,
+) -> Tensor:
+    nearest = tuple(output_tensor_shape) == padded_shape(input_tensor.shape, Layout.TILE)
+    modelled(nearest, "padding beyond the next whole tile")
+    return movement.to_layout(input_tensor, Layout.TILE, dtype, memory_config, pad_value=pad_value)
+
+
+@op
+def untilize(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    require(input_tensor.device() and input_tensor.is_tiled, "needs TILE_LAYOUT on the device")
+    return movement.to_layout(input_tensor, Layout.ROW_MAJOR, memory_config=memory_config)
+
+
+@op
+def untilize_with_unpadding(
+    input_tensor: Tensor, output_tensor_end: Sequence[int], *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    ends = [last + 1 for last in output_tensor_end]
+    return movement.slice(untilize(input_tensor), [0] * len(ends), ends, memory_config=memory_config)
+
+
+@op
+def unsqueeze_to_4D(input_tensor: Tensor) -> Tensor:
+    require(input_tensor.shape.rank <= 4, "the rank is over 4")
+    return movement.reshape(input_tensor, (1, 1, 1, 1, *input_tensor.shape)[-4:])
+
+
+@op
+def chunk(input_tensor: Tensor, chunks: int, dim: int) -> list[Tensor]:
+    require(chunks > 0, "needs a chunk or more")
+    return movement.split(input_tensor, -(-input_tensor.shape[axis_of(dim, input_tensor.shape.rank)] // chunks), dim)
+
+
+@op
+def stack(input_tensors: Sequence[Tensor], dim: int) -> Tensor:
+    return movement.concat([movement.unsqueeze(x, dim) for x in input_tensors], dim)
+
+
+@op
+def expand(input_tensor: Tensor, output_shape: Sequence[int], memory_config: MemoryConfig | None = None) -> Tensor:
+    pairs = list(zip((*[1] * len(output_shape), *input_tensor.shape)[-len(output_shape) :], output_shape, strict=True))
+    require(all(size == 1 or wanted in (size, -1) for size, wanted in pairs), "only sizes of 1 can grow")
+    return movement.repeat(
+        input_tensor, [max(wanted // size, 1) for size, wanted in pairs], memory_config=memory_config
+    )
+
+
+@op
+def repeat_interleave(
+    input_tensor: Tensor, repeats: int, dim: int, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    x = input_tensor
+    require(x.device(), "the tensor must be on the device")
+    return movement.moved(x, np.repeat(x.values, repeats, axis_of(dim, x.shape.rank)), memory_config)

@@ -1,0 +1,120 @@
+"""Reading a data set in COCO's format, and scoring detections on it."""
+
+import contextlib
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ttport.common.boxes import box_convert
+from ttport.common.detections import Detections
+from ttport.common.files import read_json
+from ttport.rules.errors import BadInputError
+
+METRICS = ("mAP", "AP50", "AP75", "AP small", "AP medium", "AP large")
+
+
+@dataclass(frozen=True)
+class Photo:
+    path: Path
+    size: tuple[int, int] | None  # as the file states it
+    annotations: list[dict[str, Any]]  # with the model's labels as categories
+
+
+@dataclass(frozen=True)
+class DataSet:
+    photos: list[Photo]
+    labels: list[int]  # those of the model that the data set has
+    unknown: list[str]  # categories that the model does not have, and that are left out
+
+    @classmethod
+    def read(cls, path: Path, labels: Mapping[int, str], images: Path | None = None) -> "DataSet":
+        """Without ``images``, the photos are in a folder of that name beside the file, or else beside the file."""
+        stored, beside = read_json(path), path.parent / "images"
+        folder = images or (beside if beside.is_dir() else path.parent)
+        try:
+            return cls._parse(stored, labels, folder)
+        except KeyError as error:
+            raise BadInputError(f"{path} is not in COCO's format: {error} is missing") from None
+        except (TypeError, AttributeError):
+            raise BadInputError(f"{path} is not in COCO's format, with lists of images and annotations") from None
+        except ValueError as error:
+            raise BadInputError(f"{path}: {error}") from None
+
+    @classmethod
+    def _parse(cls, stored: Any, labels: Mapping[int, str], folder: Path) -> "DataSet":
+        categories = _by_id(stored["categories"], "categories")
+        known = _match(categories, labels)
+        photos = {
+            key: Photo(
+                folder / image["file_name"].replace("\\", "/"),
+                (int(image["width"]), int(image["height"])) if image.get("width") and image.get("height") else None,
+                [],
+            )
+            for key, image in _by_id(stored["images"], "images").items()
+        }
+        for number, given in enumerate(stored["annotations"], 1):
+            image, category, box = _key(given["image_id"]), _key(given["category_id"]), [*map(float, given["bbox"])]
+            if image not in photos or category not in categories:
+                raise ValueError(f"annotation {number} is for image {image} and category {category}; one is not listed")
+            if len(box) != 4 or not np.isfinite(box).all() or min(box[2:]) < 0:
+                raise ValueError(f"annotation {number} has the bbox {box}, not x, y, width and height")
+            if category in known:
+                area, crowd = float(given.get("area") or box[2] * box[3]), int(given.get("iscrowd") or 0)
+                fields = {"id": number, "category_id": known[category], "bbox": box, "area": area, "iscrowd": crowd}
+                photos[image].annotations.append(fields)
+        unknown = [str(category.get("name", key)) for key, category in categories.items() if key not in known]
+        return cls(list(photos.values()), sorted(set(known.values())), unknown)
+
+
+def _key(value: Any) -> str:
+    """7, 7.0 and "7" are one id."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def _by_id(items: Sequence[Any], what: str) -> dict[str, Any]:
+    found = {_key(item["id"]): item for item in items}
+    if not found or len(found) < len(items):
+        raise ValueError(f"two {what} have one id" if found else f"there are no {what}")
+    return found
+
+
+def _match(categories: Mapping[str, Any], labels: Mapping[int, str]) -> dict[str, int]:
+    """By name, as data sets number their categories in many ways. A model without names is matched by number."""
+
+    def plain(name: Any) -> str:
+        return " ".join(str(name).replace("_", " ").casefold().split())
+
+    if all(name == f"LABEL_{number}" for number, name in labels.items()):
+        known = {str(number): number for number in labels if str(number) in categories}
+    else:
+        numbers = {plain(name): number for number, name in labels.items()}
+        known = {key: numbers[name] for key, item in categories.items() if (name := plain(item["name"])) in numbers}
+    if not known:
+        raise ValueError(f"no category has a name of the model's, such as {next(iter(labels.values()))!r}")
+    return known
+
+
+def average_precisions(photos: Sequence[Photo], labels: Sequence[int], found: Sequence[Detections]) -> dict[str, float]:
+    """COCO's box metrics in points out of 100. One is NaN if the photos have no object that it counts."""
+    from faster_coco_eval import COCO, COCOeval_faster
+
+    truths = [{**a, "image_id": image} for image, photo in enumerate(photos, 1) for a in photo.annotations]
+    guesses = [
+        {"image_id": image, "category_id": label, "score": score, "bbox": box}
+        for image, one in enumerate(found, 1)
+        for label, score, box in zip(
+            one.labels.tolist(), one.scores.tolist(), box_convert(one.boxes, "xyxy", "xywh").tolist(), strict=True
+        )
+    ]
+    if not guesses:
+        return dict.fromkeys(METRICS, 0.0)
+    images, categories = [{"id": n + 1} for n in range(len(photos))], [{"id": label} for label in labels]
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth = COCO({"images": images, "categories": categories, "annotations": truths})
+        scorer = COCOeval_faster(truth, truth.loadRes(guesses), "bbox")
+        scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+    return {name: 100 * value if value >= 0 else np.nan for name, value in zip(METRICS, scorer.stats, strict=False)}
