@@ -16,4 +16,5 @@ Release = Annotated[str | None, Option(help=f"The ttnn release to emulate. Defau
 Weights = Annotated[str | None, Option(help="A hub name, a folder or a file. Default: the original's.")]
 Size = Annotated[int | None, Option(help="The short side in pixels, if smaller than the original's.")]
 Precision = Annotated[Path | None, Option(help="A plan from ttport tune. Default: the port's own.")]
+Chips = Annotated[int, Option(min=1, help="How many chips to use, as a mesh.")]
 Threshold = Annotated[float | None, Option(min=0, max=1, help="The lowest score. Default: the model's.")]

@@ -1,6 +1,7 @@
 """Reading JSON, and writing a file so that it is either whole or untouched."""
 
 import contextlib
+import itertools
 import json
 import os
 import uuid
@@ -34,7 +35,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
-        file.write(text.encode())
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def read_json(path: Path) -> Any:
@@ -53,3 +54,9 @@ def check_destinations(destinations: Iterable[Path], inputs: Iterable[Path]) -> 
         if path.is_dir():
             raise BadInputError(f"{path} is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def unused_path(path: Path) -> Path:
+    """``path``, or the same with a number after its stem if it exists."""
+    numbered = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(2))
+    return next(candidate for candidate in itertools.chain([path], numbered) if not candidate.exists())

@@ -75,7 +75,7 @@ class Runner:
         running = 0
         for images in batches:
             try:
-                self._upload(self._stacked(images))
+                self.prepare(images)
             finally:  # a bad batch must not cost the one before it
                 if running:
                     yield self._download(running)
@@ -83,6 +83,10 @@ class Runner:
             running = len(images)
         if running:
             yield self._download(running)
+
+    def prepare(self, images: Sequence[Image]) -> None:
+        """Upload a batch without running it. The first one captures the trace."""
+        self._upload(self._stacked(images))
 
     def forward(self) -> dict[str, Tensor]:
         """One pass over the last upload, op by op and without transfers."""
@@ -134,13 +138,13 @@ class Runner:
     def _upload(self, arrays: Arrays) -> None:
         ttnn, on_host = self._ttnn, {name: self._on_host(name, array) for name, array in arrays.items()}
         if not self._inputs:
-            self._prepare(on_host)
+            self._allocate(on_host)
         if self.queues == 2:
             ttnn.wait_for_event(_UPLOAD, self._taken)
         for name, tensor in on_host.items():
             ttnn.copy_host_to_device_tensor(tensor, self._staged[name], cq_id=self.queues - 1)
 
-    def _prepare(self, on_host: dict[str, Tensor]) -> None:
+    def _allocate(self, on_host: dict[str, Tensor]) -> None:
         """Everything that allocates or compiles happens here, before the capture."""
         ttnn = self._ttnn
         sets = [{name: ttnn.to_device(x, self.device) for name, x in on_host.items()} for _ in range(self.queues)]

@@ -81,6 +81,17 @@ def _load_torch(path: Path) -> Mapping[str, Any]:
     return state
 
 
+def load_into(module: Any, weights: Weights) -> None:
+    """Give a torch module these weights."""
+    import torch
+
+    try:
+        module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())[:200]
+        raise BadInputError(f"{weights.source} is not a checkpoint of this model: {reason}") from None
+
+
 def fold_batch_norm(
     weights: Mapping[str, np.ndarray], conv: str, norm: str, epsilon: float = 1e-5
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -47,9 +47,22 @@ def port_class(name: str) -> "type[Port]":
     return found[0]
 
 
+def is_script(path: Path) -> bool:
+    """Whether this is a Python file without a port. It is only read, as importing a script would run it."""
+    import ast
+
+    if path.suffix != ".py" or not path.is_file():
+        return False
+    try:
+        classes = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ClassDef)]
+    except (SyntaxError, ValueError) as error:
+        raise TTPortError(f"{path}: {error}") from None
+    return not any(ast.unparse(base).endswith("Port") for node in classes for base in node.bases)
+
+
 def _import(source: str) -> ModuleType:
     path, folder, name = Path(source).expanduser(), Path.cwd(), source
-    path = path / f"{path.resolve().name}_port.py" if path.is_dir() else path
+    path = path / f"{path.resolve().name.replace('-', '_')}_port.py" if path.is_dir() else path
     is_file = path.suffix == ".py" and path.is_file()
     if is_file:
         folder, name = path.resolve().parent, path.stem

@@ -69,7 +69,10 @@ class Port(abc.ABC):
 
     @abc.abstractmethod
     def original(self) -> Callable[[Image], Result]:
-        """The model that this one ports, with its own preprocessing, giving outputs and stages of the same names."""
+        """The model that this one ports, with its own preprocessing, giving outputs and stages of the same names.
+
+        For ``verify --layers`` it may have a method ``layers(image, names)``, as ``TorchOriginal`` has.
+        """
 
     def frame(self, image: Image) -> Arrays:
         """For a runner: inputs whose shapes are the same for every photo. All but the pixels reach the model by name."""

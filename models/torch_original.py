@@ -3,11 +3,13 @@
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
+from ttport.models.port import Result
 from ttport.rules.errors import MissingExtraError
 
 
@@ -40,3 +42,25 @@ def module_outputs(
             if wanted(rename(name)):
                 hooks.enter_context(module.register_forward_hook(functools.partial(keep, rename(name))))
         yield kept
+
+
+class TorchOriginal:
+    """A port's original, from a module that takes NCHW and returns a dict, and the port's NHWC preprocessing.
+
+    Outputs of three dimensions get a fourth, as the port's sequences ``[batch, 1, length, width]`` have.
+    """
+
+    def __init__(self, module: Any, preprocess: Callable[[Image], np.ndarray]) -> None:
+        self.module, self.preprocess = module.eval(), preprocess
+
+    def __call__(self, image: Image) -> Result:
+        import torch
+
+        with torch.no_grad():
+            outputs = self.module(torch.tensor(self.preprocess(image)).permute(0, 3, 1, 2))
+        return Result(image.size, {name: (x[:, None] if x.ndim == 3 else x).numpy() for name, x in outputs.items()})
+
+    def layers(self, image: Image, names: Collection[str]) -> Mapping[str, list[np.ndarray]]:
+        with module_outputs(self.module, names.__contains__) as kept:
+            self(image)
+        return kept

@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import sysconfig
+import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -71,3 +74,14 @@ def inexact_calls() -> Iterator[list[InexactWarning]]:
 
         warnings.showwarning = keep
         yield found
+
+
+def users_line(stack: Sequence[traceback.FrameSummary]) -> str:
+    """The innermost frame that is the user's own or, failing that, in one of the kit's ports, as place and source."""
+    kit = Path(__file__).resolve().parents[1]
+    folders = [kit / name for name in ("cli", "verify", "models", "probes", "common", "targets", "emulator")]
+    folders += [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "scripts")]
+    files = [(frame, Path(frame.filename).resolve()) for frame in stack if not frame.filename.startswith("<")]
+    own = [frame for frame, path in files if not any(map(path.is_relative_to, folders))]
+    frame = (own or [frame for frame, path in files if path.parent.parent == kit / "models"] or stack)[-1]
+    return f"{frame.filename}:{frame.lineno}: {frame.line}"

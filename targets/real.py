@@ -21,6 +21,8 @@ from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, Chip
 from ttport.targets import clusters
 
 SIM_DIR_VARIABLE = "TTPORT_SIM_DIR"
+SIMULATOR_RELEASE = "1.10.0"  # the one that the recordings are from
+WHOLE_PORTS_ON_SIMULATOR = ("blackhole", "0.76.0")  # other pairs use instructions that it lacks
 _SYSTEM_SFPI = Path("/opt/tenstorrent/sfpi")  # where ttnn looks after its own folder
 _SELECTORS = ("TT_METAL_SIMULATOR", "TT_METAL_MOCK_CLUSTER_DESC_PATH")
 
@@ -49,15 +51,14 @@ def installed_release() -> str:
     return importlib.metadata.version("ttnn")
 
 
+def find_sfpi() -> Path | None:
+    return next((at for at in (ttnn_folder() / "runtime" / "sfpi", _SYSTEM_SFPI) if (at / "compiler").is_dir()), None)
+
+
 def sfpi_folder() -> Path:
-    bundled = ttnn_folder() / "runtime" / "sfpi"
-    for folder in (bundled, _SYSTEM_SFPI):
-        if (folder / "compiler").is_dir():
-            return folder
-    raise TTPortError(
-        f"ttnn's kernel compiler is missing: run ttport setup, or unpack the release of github.com/tenstorrent/sfpi that "
-        f"{ttnn_folder() / 'tt_metal' / 'sfpi-version'} names to {bundled}"
-    )
+    if not (found := find_sfpi()):
+        raise TTPortError("ttnn's kernel compiler, from github.com/tenstorrent/sfpi, is missing: run ttport setup")
+    return found
 
 
 def sfpi_version() -> str:
@@ -83,19 +84,27 @@ def simulator_library(chip: Chip, chips: int = 1) -> Path:
     name, folder = f"libttsim_{chip.short_name}{'_x2' * (chips > 1)}.so", simulator_folder()
     if not (folder / name).is_file():
         raise TTPortError(
-            f"the simulator is missing: run ttport setup, or download {name} from github.com/tenstorrent/ttsim/releases (v1.10.0) "
+            f"the simulator is missing: run ttport setup, or download {name} from github.com/tenstorrent/ttsim/releases "
             f"to {folder}, or set {SIM_DIR_VARIABLE} to its folder"
         )
     return (folder / name).resolve()
 
 
+def missing(target: str, chip: Chip) -> list[str]:
+    """What a real target lacks here, each with what to do about it."""
+    no_card = target == "card" and not card_present()
+    lacks = ["no card found under /dev/tenstorrent: install its driver (tt-kmd), or use the emulator"] * no_card
+    for find in (sfpi_folder, *[lambda: simulator_library(chip)] * (target == "sim")):
+        try:
+            find()
+        except TTPortError as error:
+            lacks.append(str(error))
+    return lacks
+
+
 def require(target: str, chip: Chip) -> None:
-    """Raise, with what to install, unless everything that a real target needs is here."""
-    if target == "card" and not card_present():
-        raise TTPortError("no card found under /dev/tenstorrent: install its driver (tt-kmd), or use the emulator")
-    sfpi_folder()
-    if target == "sim":
-        simulator_library(chip)
+    if lacks := missing(target, chip):
+        raise TTPortError(lacks[0])
 
 
 def import_ttnn(target: str, chip: Chip, chips: int = 1, traced: bool = False) -> ModuleType:

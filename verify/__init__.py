@@ -2,6 +2,17 @@
 
 from ttport.verify.agreement import Agreement, agreement
 from ttport.verify.checks import Check, Verdict, check_photo
+from ttport.verify.layers import LayerReport, compare_layers, verify_layers
 from ttport.verify.photos import verify_photos
 
-__all__ = ["Agreement", "Check", "Verdict", "agreement", "check_photo", "verify_photos"]
+__all__ = [
+    "Agreement",
+    "Check",
+    "LayerReport",
+    "Verdict",
+    "agreement",
+    "check_photo",
+    "compare_layers",
+    "verify_layers",
+    "verify_photos",
+]

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from tabulate import tabulate
 
+from ttport.common.detections import Detections
 from ttport.common.metrics import Comparison, compare
 from ttport.models.port import Port, Result, Tolerance, detections_of
 from ttport.rules.errors import TTPortError
 from ttport.verify.agreement import THRESHOLD_MARGIN, Agreement, agreement
 
+HEADERS = ("output", "PCC", "rel. RMS error", "typical error", "largest error", "equal bits", "")
 MIN_MEAN_IOU = 0.9
 MAX_MEAN_SCORE_ERROR = 0.05
 MAX_UNEXPLAINED_SHARE = 0.05
@@ -42,9 +44,10 @@ class Verdict:
 
     checks: list[Check] = field(default_factory=list)
     detections: Agreement = field(default_factory=Agreement)
+    boxes: list[tuple[Detections, Detections]] = field(default_factory=list)  # each photo's, found and expected
 
     def __add__(self, other: "Verdict") -> "Verdict":
-        return Verdict(self.checks + other.checks, self.detections + other.detections)
+        return Verdict(self.checks + other.checks, self.detections + other.detections, self.boxes + other.boxes)
 
     @property
     def faults(self) -> list[str]:
@@ -58,12 +61,12 @@ class Verdict:
             found.append(f"detections: mean score error over {MAX_MEAN_SCORE_ERROR}")
         return found
 
-    def __str__(self) -> str:
+    def rows(self) -> list[tuple[str, ...]]:
         """A row for each output and stage, with the worst photo's figure in each column."""
         by_name = defaultdict(list)
         for check in self.checks:
             by_name[check.name].append(check)
-        rows = [
+        return [
             (
                 name,
                 f"{min(c.comparison.pcc for c in checks):.6f}",
@@ -75,8 +78,9 @@ class Verdict:
             )
             for name, checks in by_name.items()
         ]
-        headers = ("output", "PCC", "rel. RMS error", "typical error", "largest error", "equal bits", "")
-        table = tabulate(rows, headers, disable_numparse=True, colalign=("left", *["right"] * 5, "left"))
+
+    def __str__(self) -> str:
+        table = tabulate(self.rows(), HEADERS, disable_numparse=True, colalign=("left", *["right"] * 5, "left"))
         return f"{table}\n\ndetections: {self.detections}"
 
 
@@ -100,4 +104,6 @@ def check_photo(
         if not any(check.fault for check in checks):
             raise
         found = wanted[:0]  # the outputs are unusable, and a check above says why
-    return Verdict(checks, agreement(found, wanted, threshold))
+    return Verdict(
+        checks, agreement(found, wanted, threshold), [(found.reaching(threshold), wanted.reaching(threshold))]
+    )

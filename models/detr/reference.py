@@ -1,9 +1,11 @@
 """The original DETR, in transformers."""
 
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL.Image import Image
 
 from ttport.common import weights
@@ -33,6 +35,11 @@ class Original:
         stages = {name: x.transpose(0, 2, 3, 1) if x.ndim == 4 else x[:, None] for name, (x,) in kept.items()}
         outputs = {"logits": found.logits, "scores": found.logits.softmax(-1), "boxes": found.pred_boxes}
         return Result(image.size, {name: tensor[:, None].numpy() for name, tensor in outputs.items()}, stages)
+
+    def layers(self, image: Image, names: Collection[str]) -> Mapping[str, list[np.ndarray]]:
+        with module_outputs(self.model, names.__contains__, layer_name) as kept:
+            self(image)
+        return kept
 
 
 def _from_checkpoint(transformers: Any, path: Path) -> Any:

@@ -9,8 +9,8 @@ FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 
 
 def layer_name(original: str) -> str:
-    """The checkpoint's or transformers' name, without the wrappers around the backbone."""
-    return original.replace("conv_encoder.", "").replace("model.", "")
+    """The checkpoint's or transformers' name, without the wrappers around the backbone and the feed-forward layers."""
+    return original.replace("conv_encoder.", "").replace("model.", "").replace(".mlp.", ".")
 
 
 def load(path: Path) -> weights.Weights:

@@ -8,7 +8,7 @@ from ttport.common.linear import Linear
 from ttport.common.position import BoxEncoding, resized_positions
 from ttport.common.scope import Scope
 from ttport.common.tensors import Tensor, api, concat, for_each_image, narrow, permute, row_major, tiled, upload
-from ttport.common.topk import TopK
+from ttport.common.topk import TopK, top_values
 from ttport.models.rf_detr.config import RfDetrConfig
 
 
@@ -140,7 +140,7 @@ class QuerySelection:
     def __call__(self, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Each query's patch, and its box."""
         ttnn, x = api(memory), self.norm(self.output(memory))
-        objectness = ttnn.transpose(ttnn.max(self.classes(x), -1, keepdim=True), -2, -1) + self.at_the_edge
+        objectness = ttnn.transpose(top_values(self.classes(x)), -2, -1) + self.at_the_edge
         proposals = refine(for_each_image(self.anchors, x.shape[0]), as_planes(self.deltas(x)))
         picked = self.top.pick(self.top((self.scope / "objectness").tap(objectness)), proposals)
         return narrow(picked, 1, 0, 1), refine(narrow(picked, 1, 1, 4), self.learned)

@@ -1,7 +1,7 @@
 """The original RF-DETR, in transformers."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,10 @@ from ttport.models.torch_original import import_transformers, module_outputs
 
 _STAGE = re.compile(r"backbone\.(projector|backbone\.(embeddings|encoder\.layer\.\d+))|decoder\.layers\.\d+")
 _NEAR_TIE = 0.1  # in standard deviations of the objectness: how far a port's choice may be from the original's
+
+
+def _layer_name(original: str) -> str:
+    return original.removeprefix("model.")
 
 
 def transformers_config(config: RfDetrConfig, **changes: Any) -> Any:
@@ -52,6 +56,11 @@ class Original:
         self.model.float().eval()
         self.model.model.num_queries = self.model.config.num_queries = config.queries
 
+    def layers(self, image: Image, names: Collection[str]) -> Mapping[str, list[np.ndarray]]:
+        with module_outputs(self.model, names.__contains__, _layer_name) as kept:
+            self(image)
+        return kept
+
     def __call__(self, image: Image, proposals: np.ndarray | None = None) -> Result:
         """With ``proposals``, those patches get the queries, in that order."""
         import torch
@@ -72,7 +81,7 @@ class Original:
 
         with (
             torch.no_grad(),
-            module_outputs(self.model, _STAGE.fullmatch, lambda name: name.removeprefix("model.")) as kept,
+            module_outputs(self.model, _STAGE.fullmatch, _layer_name) as kept,
             self.model.model.enc_out_class_embed[0].register_forward_hook(choose),
         ):
             found = self.model(**self.processor(images=image, return_tensors="pt"))

@@ -1,5 +1,6 @@
 """The original UltraFace: the authors' ONNX file in ONNX Runtime, with OpenCV's resize and torchvision's NMS."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +23,32 @@ class Original:
             raise MissingExtraError(f'the original needs {error.name}: pip install ".[reference]"') from None
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.open = lambda model: onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self.path, self.session = path, self.open(path)
         self.resize = cv2.resize
         self.nms = lambda *arrays: torchvision.ops.nms(*map(torch.tensor, arrays), config.IOU_THRESHOLD).numpy()
 
+    def _input(self, image: Image) -> dict[str, np.ndarray]:
+        pixels = self.resize(np.asarray(image), (config.WIDTH, config.HEIGHT)) - np.float32(config.MEAN)
+        return {"input": (pixels / config.SCALE).transpose(2, 0, 1)[None]}
+
+    def layers(self, image: Image, names: Collection[str]) -> dict[str, list[np.ndarray]]:
+        """The graph's nodes have numbers only, but their weights keep the modules' names."""
+        try:
+            import onnx
+        except ImportError:
+            raise MissingExtraError('comparing layers needs onnx: pip install ".[reference]"') from None
+        model = onnx.load(self.path)
+        outputs = {
+            name.removesuffix(".weight"): node.output[0] for node in model.graph.node for name in node.input[1:2]
+        }
+        wanted = {name: outputs[name] for name in names if name in outputs}
+        model.graph.output.extend(onnx.ValueInfoProto(name=output) for output in wanted.values())
+        values = self.open(model.SerializeToString()).run(list(wanted.values()), self._input(image))
+        return {name: [x] for name, x in zip(wanted, values, strict=True)}
+
     def __call__(self, image: Image) -> Result:
-        pixels = (
-            self.resize(np.asarray(image), (config.WIDTH, config.HEIGHT)) - np.float32(config.MEAN)
-        ) / config.SCALE
-        classes, boxes = self.session.run(["scores", "boxes"], {"input": pixels.transpose(2, 0, 1)[None]})
+        classes, boxes = self.session.run(["scores", "boxes"], self._input(image))
         scores, boxes = classes[0, :, 1], boxes[0]
         kept = self.nms(boxes, scores)
         found = Detections.from_unit_boxes(boxes[kept], scores[kept], np.ones(len(kept), int), image.size, 0)

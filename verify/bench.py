@@ -1,0 +1,79 @@
+"""What a port costs: counts on any target, and times on a card."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL.Image import Image
+
+from ttport.common.images import load_image
+from ttport.common.runner import TRACE_REGION_SIZE, Runner
+from ttport.common.tensors import Device, api
+from ttport.models.port import Port
+from ttport.models.run import Job, Report
+from ttport.targets import Target, close_device
+from ttport.targets.calls import intercepted
+from ttport.verify.graph import Counts, counted
+from ttport.verify.work import OPS, Work
+
+_MODES = {"eager": (False, 1), "traced": (True, 1), "traced, two queues": (True, 2)}
+
+
+class Timing(NamedTuple):
+    """From photos in memory to outputs on the host, preprocessing included."""
+
+    median: float  # seconds for one batch, with nothing else under way
+    slowest: float
+    photos_per_second: float  # with each batch prepared while the one before it runs
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Of one frame on one chip, between its upload and its download."""
+
+    shape: tuple[int, ...]
+    work: Work
+    counts: Counts | None  # only real ttnn knows its device ops
+
+
+def costs(port: Port, device: Device, image: Image, in_dram: bool = False) -> Costs:
+    ttnn, work, counts = api(device), list[Work](), None
+    with Runner(port, device, traced=False, in_dram=in_dram) as runner:
+        runner.prepare([image])
+        with intercepted(ttnn, lambda call: work.append(Work.of(call)), OPS):
+            runner.forward()
+        if hasattr(ttnn, "graph"):
+            with counted(ttnn) as counts:
+                runner.forward()
+    return Costs(port.frame(image)["pixels"].shape[1:3], sum(work, Work()), counts)
+
+
+def timed(runner: Runner, batch: list[Image], frames: int) -> Timing:
+    runner(batch)  # it compiles, and captures the trace
+    latencies = []
+    for _ in range(frames):
+        start = time.perf_counter()
+        runner(batch)
+        latencies.append(time.perf_counter() - start)
+    start = time.perf_counter()
+    photos = sum(map(len, runner.stream([batch] * frames)))
+    return Timing(statistics.median(latencies), max(latencies), photos / (time.perf_counter() - start))
+
+
+def bench(
+    job: Job, target: Target, photo: Path, chips: int, frames: int, in_dram: bool, report: Report
+) -> Iterator[tuple[Costs, dict[str, Timing]]]:
+    on_card, port, image = target.name == "card", job.load(), load_image(photo)
+    options: dict[str, Any] = {"trace_region_size": TRACE_REGION_SIZE, "num_command_queues": 2} if on_card else {}
+    device, timings = target.open(chips=chips, **options), {}
+    report("counting")
+    found = costs(port, device, image, in_dram)
+    for mode, (traced, queues) in _MODES.items() if on_card else ():
+        report(f"timing: {mode}")
+        with Runner(port, device, traced=traced, queues=queues, in_dram=in_dram) as runner:
+            timings[mode] = timed(runner, [image] * chips, frames)
+    yield found, timings
+    close_device(device)

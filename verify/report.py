@@ -1,0 +1,78 @@
+"""The result of ``ttport verify`` as one HTML page that needs no other file."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL.Image import Image
+
+from ttport.common.detections import Detections
+from ttport.common.files import write_text
+from ttport.common.images import draw_boxes, load_image
+from ttport.verify.checks import HEADERS, Verdict
+from ttport.verify.layers import LayerReport
+
+MOST_PHOTOS = 12
+_PICTURE_SIDE = 640
+
+
+def _embedded(save: Any, kind: str) -> str:
+    save(buffer := io.BytesIO(), format=kind)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _plot(found: LayerReport) -> str:
+    figure = Figure((10, 3.6), dpi=110, layout="constrained")
+    axes, numbers = figure.subplots(), np.arange(1, len(found.layers) + 1)
+    carried, own = (100 * np.clip([layer[column] for layer in found.layers], 1e-5, 10) for column in (1, 2))
+    axes.bar(numbers, own, color=np.where(own > 100 * found.limit, "#c62828", "#5b8db8"), label="own error")
+    axes.plot(numbers, carried, ".-", color="#333333", linewidth=1, markersize=3, label="carried forward")
+    axes.axhline(100 * found.limit, color="#c62828", linestyle="--", linewidth=1, label="limit on own error")
+    axes.set(yscale="log", xlabel="layer, in the order of running", ylabel="relative RMS error, %")
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return _embedded(figure.savefig, "png")
+
+
+def _drawn(image: Image, found: Detections, labels: Mapping[int, str]) -> str:
+    small = image.copy()
+    small.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+    captions = [f"{labels[label]} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
+    boxes = (found.boxes * (small.width / image.width)).tolist()
+    return _embedded(draw_boxes(small, boxes, captions, found.labels.tolist()).save, "jpeg")
+
+
+def write(
+    path: Path,
+    title: str,
+    faults: Sequence[str],
+    notes: Sequence[str],
+    verdicts: Mapping[Path, Verdict],
+    labels: Mapping[int, str],
+    layers: LayerReport | None,
+) -> None:
+    """Photos with a fault come first, then those with the most unmatched detections."""
+    total, photos = sum(verdicts.values(), Verdict()), []
+    for photo in sorted(verdicts, key=lambda p: (not verdicts[p].faults, verdicts[p].detections.share))[:MOST_PHOTOS]:
+        image, verdict = load_image(photo), verdicts[photo]
+        photos.append((photo.name, verdict.detections, [_drawn(image, found, labels) for found in verdict.boxes[0]]))
+    template = Path(__file__).with_name("templates").joinpath("report.html").read_text("utf-8")
+    page = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(template)
+    tables = {"headers": HEADERS, "rows": total.rows(), "detections": total.detections, "count": len(verdicts)}
+    text = page.render(
+        title=title,
+        version=version("ttport"),
+        faults=faults,
+        notes=notes,
+        layers=layers,
+        plot=layers and _plot(layers),
+        photos=photos,
+        **tables,
+    )
+    write_text(path, text)
