@@ -29,7 +29,7 @@ class Progress(NamedTuple):
 
 
 @contextlib.contextmanager
-def progress(total: int) -> Iterator[Progress]:
+def progress(total: int | None) -> Iterator[Progress]:
     """A bar on a terminal, and a line for each item in a log."""
     from rich import progress as bars
     from rich.console import Console
@@ -43,9 +43,8 @@ def progress(total: int) -> Iterator[Progress]:
         def advance(item: str) -> None:
             bar.advance(task)
             if not console.is_terminal:
-                print(
-                    f"[{bar.tasks[0].completed:g}/{bar.tasks[0].total}] {printable(item)}", file=sys.stderr, flush=True
-                )
+                done, whole = bar.tasks[0].completed, bar.tasks[0].total
+                print(f"[{done:g}/{whole}] " * bool(whole) + printable(item), file=sys.stderr, flush=True)
 
         yield Progress(
             lambda text: bar.update(task, description=printable(text)),

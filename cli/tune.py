@@ -18,7 +18,9 @@ def tune(
     agreement: Annotated[float, typer.Option(min=0, max=1, help="The share of detections to keep.")] = 0.98,
     search: Annotated[int, typer.Option(min=1, help="The most photos to search on.")] = 16,
     confirm: Annotated[int, typer.Option(min=1, help="The most other photos to confirm on.")] = 32,
-    trials: Annotated[int, typer.Option(min=1, help="How many plans to try. More trials reach single layers.")] = 12,
+    stages: Annotated[
+        int, typer.Option(min=1, help="Into how many groups to split the layers, down to one each.")
+    ] = 10,
     seed: Annotated[int, typer.Option(help="For picking the photos.")] = 0,
     arch: options.Arch = None,
     release: options.Release = None,
@@ -47,11 +49,10 @@ def tune(
     if len(photos) < 2:
         raise TTPortError("tune needs two photos or more: some to search on, and others to confirm on")
     split = max(1, len(photos) * search // (search + confirm))
-    with progress(trials + 1) as shown:
+    with progress(None) as shown:
         port = Job.of(model, weights, size, precision).load()
-        shown.report("running the original")
         found = search_plan(
-            port, chosen.open(), photos[:split], photos[split:], agreement, threshold, trials, shown.advance
+            port, chosen.open(), photos[:split], photos[split:], agreement, threshold, stages, shown.advance
         )
     found.plan.save(out)
     print(f"{printable(model)} on {chosen}")

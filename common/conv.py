@@ -142,13 +142,13 @@ class Conv2d:
         """For ``height`` rows of the output. It takes every value as float32, and so errs on the safe side."""
         tiles = math.ceil(x.batch * height * width / TILE)
         down = math.ceil(tiles / (_GRID_SIDE if self.parts > 1 else _GRID_SIDE**2))
-        block = max(n for n in range(1, _BLOCK_TILES + 1) if down % n == 0)
+        block = max(n for n in range(1, _BLOCK_TILES + 1) if down % n == 0) if self.parts > 1 else 1
         aligned_to = TILE if x.channels > 8 or x.stored.layout == api(x.stored).TILE_LAYOUT else 8
         inputs = ceil_to_nearest(math.ceil(x.channels / self.parts), aligned_to)
         outputs, row = ceil_to_nearest(self.out_channels // self.parts), ceil_to_nearest(self.kernel[1] * inputs)
         own = down * TILE * math.prod(self.stride) * inputs
         haloed = 0 if self.is_pointwise else own + self.kernel[0] * self.dilation[0] * x.width * inputs
-        weights = row * outputs * (self.kernel[0] if self.parts == 1 else 1)
+        weights = row * outputs * (self.kernel[0] if self.parts == 1 and down > 1 else 1)
         working = 2 * down * TILE * outputs + 3 * block * TILE * row + weights
         sharded = own if x.stored.is_sharded() else 0  # ttnn frees its own sharded copy once it has the halo
         return _Share(math.ceil(tiles / down), block, 4 * (haloed + max(own, sharded + working)))

@@ -1,5 +1,6 @@
 """C1: moving arrays to and from a device, and between layouts and formats, without losing bits."""
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -119,11 +120,17 @@ def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
 def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     """Tiled. float32 rows that end inside a tile are joined as columns, which avoids float32-concat."""
     ttnn, tensors, rank = api(tensors[0]), [tiled(x) for x in tensors], len(tensors[0].shape)
-    if tensors[0].dtype != ttnn.float32 or dim % rank != rank - 1 or not any(x.shape[-1] % TILE for x in tensors):
-        return ttnn.concat(tensors, dim)
+    *leading, _, width = (1, *tensors[0].shape)[-max(rank, 2) :]
+    shape, unaligned = list(tensors[0].shape), any(x.shape[dim] % TILE for x in tensors)
+    shape[dim] = sum(x.shape[dim] for x in tensors)
+    if unaligned and dim % rank == rank - 2 and (rows := math.gcd(*(x.shape[dim] for x in tensors))) >= TILE // 2:
+        # As stacks of equal pieces they stay in tiles; ttnn would change each one's layout, and the result's.
+        return ttnn.reshape(concat([ttnn.reshape(x, (math.prod(leading), -1, rows, width)) for x in tensors], 1), shape)
+    if tensors[0].dtype != ttnn.float32 or dim % rank != rank - 1 or not unaligned:
+        return ttnn.concat(tensors, dim, memory_config=place(tensors[0], shape))
     if rank == 1:
         return ttnn.reshape(concat([ttnn.reshape(x, (1, -1)) for x in tensors], -1), (-1,))
-    return ttnn.transpose(ttnn.concat([ttnn.transpose(x, -2, -1) for x in tensors], -2), -2, -1)
+    return ttnn.transpose(concat([ttnn.transpose(x, -2, -1) for x in tensors], -2), -2, -1)
 
 
 def add_relu(a: Tensor, b: Tensor) -> Tensor:

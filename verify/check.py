@@ -1,6 +1,7 @@
 """Running a port or a script through real ttnn on the mock device."""
 
 import contextlib
+import inspect
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,8 @@ from ttport.targets.calls import Call, intercepted, users_line
 from ttport.targets.child import summary
 from ttport.verify import lint
 from ttport.verify.graph import Counts, counted
+
+_HELPERS = Path(inspect.getfile(Placement)).parent
 
 
 @dataclass
@@ -39,9 +42,9 @@ def _watched(ttnn: Any, target: Target) -> Iterator[Checked]:
 
     def look(call: Call) -> None:
         for rule in lint.broken_rules(call, target.platform):
-            # Helpers such as tensors.cast first make the call safe, in ways that its arguments do not show.
+            # The helpers first make such a call safe, in ways that its arguments do not show.
             stack = traceback.extract_stack()[:-2]
-            if rule.verdict == "lossy" or Path(stack[-1].filename).name != "tensors.py":
+            if rule.verdict == "lossy" or not Path(stack[-1].filename).is_relative_to(_HELPERS):
                 found.rules[rule, users_line(stack)] += 1
 
     try:

@@ -82,7 +82,8 @@ class UltraFace:
                 features.append((self.scope / "base_net" / i).tap(x))
         features.append(self.extras(x))
 
-        scores = narrow(class_scores(self.classification_headers(features)), -2, 1, 1)  # class 0 is the background
+        classes = permute(class_scores(self.classification_headers(features)), (0, 2, 1, 3))
+        scores = narrow(classes, 1, 1, 1)  # class 0 is the background
         boxes = self.decode(permute(self.regression_headers(features), (0, 2, 1, 3)))  # xyxy planes in 0..1
         selection = self.nms.from_planes((self.scope / "boxes").tap(boxes), (self.scope / "scores").tap(scores))
         return {"selection": selection.packed}
