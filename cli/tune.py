@@ -20,7 +20,7 @@ def tune(
     confirm: Annotated[int, typer.Option(min=1, help="The most other photos to confirm on.")] = 32,
     stages: Annotated[
         int, typer.Option(min=1, help="Into how many groups to split the layers, down to one each.")
-    ] = 10,
+    ] = 16,
     seed: Annotated[int, typer.Option(help="For picking the photos.")] = 0,
     arch: options.Arch = None,
     release: options.Release = None,

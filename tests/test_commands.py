@@ -9,7 +9,9 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
+from ttport.cli.main import app
 from ttport.common.detections import Detections
 from ttport.common.images import sample_photo
 from ttport.verify import agreement
@@ -22,6 +24,11 @@ def ttport(*arguments, before="", **options):
     )
     assert "Traceback" not in run.stderr, run.stderr
     return run
+
+
+def in_process(*arguments):
+    """Quicker. It raises the errors that the command would print."""
+    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
 
 
 def test_detect_needs_no_torch_and_one_bad_photo_loses_nothing(tmp_path):

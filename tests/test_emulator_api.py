@@ -4,7 +4,7 @@ import torch
 
 import ttport.emulator as ttnn
 from ttport.rules.catalogue import RULES
-from ttport.rules.errors import NotModelledError, RefusedError, TTPortError
+from ttport.rules.errors import InexactWarning, NotModelledError, RefusedError, TTPortError
 from ttport.rules.platforms import Platform
 from ttport.targets import api, open_device, platform_of
 
@@ -47,13 +47,21 @@ def test_indexing_splitting_and_operators_follow_numpy(rng):
         (lambda x: ttnn.erfinv(x), "erfinv"),
         (lambda x: ttnn.experimental.rotary_embedding(x), "rotary_embedding"),
         (lambda x: ttnn.add(x, x, input_tensor_a_activations=["x"]), "input_tensor_a_activations"),
-        (lambda x: ttnn.softmax(x, 0), "softmax"),
-        (lambda x: ttnn.gelu(x, fast_and_approximate_mode=True), "fast_and_approximate_mode"),
-        (lambda x: ttnn.matmul(x, x, core_grid=DEVICE.core_grid), "core_grid"),
+        (lambda x: ttnn.tanh(x, fast_and_approximate_mode=True), "fast_and_approximate_mode"),
+        (lambda x: ttnn.matmul(x, x, output_tile=ttnn.Tile((16, 32))), "output_tile"),
     ],
 )
 def test_what_is_not_modelled_is_named(call, named):
     with pytest.raises(NotModelledError, match=named):
+        call(tiled(np.ones((64, 64))))
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [(lambda x: ttnn.softmax(x, 0), "softmax"), (lambda x: ttnn.matmul(x, x, core_grid=DEVICE.core_grid), "core_grid")],
+)
+def test_what_is_not_exact_is_named(call, named):
+    with pytest.warns(InexactWarning, match=named):
         call(tiled(np.ones((64, 64))))
 
 

@@ -1,62 +1,147 @@
 """Real ttnn on its mock device: it compiles every kernel, and refuses what a card would. Each test has a process."""
 
-import contextlib
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import torch
 from generated_calls import outcome
 from PIL import Image
 
+from ttport.common.conv import FeatureMap
 from ttport.common.nms import DeviceNms
+from ttport.common.resize import Resize2d
+from ttport.common.runner import TRACE_REGION_SIZE, Runner
 from ttport.common.tensors import upload
 from ttport.models import load_port
+from ttport.models.bevdet import AlignBEV
 from ttport.models.run import Session
 from ttport.targets import api, open_device, resolve
 from ttport.targets.child import in_child
+from ttport.verify.bench import costs
+from ttport.verify.graph import counted
 
 pytestmark = pytest.mark.mock
+CHIPS = ("blackhole", "wormhole")
+OUTPUTS = {
+    "detr": {"logits": (1, 1, 100, 92), "scores": (1, 1, 100, 92), "boxes": (1, 1, 100, 4)},
+    "ultraface-slim": {"selection": (1, 10, 1, 512)},
+    "ultraface-rfb": {"selection": (1, 10, 1, 512)},
+    "rf-detr": {
+        "logits": (1, 1, 300, 91),
+        "scores": (1, 1, 300, 91),
+        "boxes": (1, 1, 300, 4),
+        "proposals": (1, 1, 1, 300),
+    },
+}
 
 
-@contextlib.contextmanager
-def device_ops(ttnn, mode="NORMAL"):
-    names = []
-    ttnn.graph.begin_graph_capture(getattr(ttnn.graph.RunMode, mode))
-    yield names
-    started = [
-        node["params"]["name"] for node in ttnn.graph.end_graph_capture() if node["node_type"] == "function_start"
-    ]
-    names += [name for name in started if name.endswith("Operation")]
+@pytest.fixture
+def weights(model, request):
+    if model == "rf-detr":
+        return request.getfixturevalue("rf_detr_weights")
+    return None if model == "detr" else request.getfixturevalue("face_weights")[model]
 
 
-def output_shapes(model, weights, arch, sizes):
-    session = Session(load_port(model, weights), open_device("mock", arch=arch))
-    for size in sizes:
-        yield {name: values.shape for name, values in session(Image.new("RGB", size)).outputs.items()}
+@pytest.fixture
+def quick_dry_runs():
+    if resolve("mock").platform.release != "0.76.0":
+        pytest.skip("this ttnn builds kernels even for a dry run")
 
 
+def output_shapes(model, weights, arch, mode):
+    session = Session(load_port(model, weights), device := open_device("mock", arch=arch))
+    for size in [(1333, 800), (800, 1333)][: 1 + (model == "detr" and mode == "NORMAL")]:
+        with counted(api(device), mode):
+            outputs = session.model(
+                FeatureMap.upload(session.port.preprocess(Image.new("RGB", size)), device, session.port.input_dtype)
+            )
+        yield {name: tuple(tensor.shape) for name, tensor in outputs.items()}
+        del outputs
+
+
+@pytest.mark.parametrize(("model", "arch"), zip(OUTPUTS, CHIPS * 2, strict=True))
+def test_ttnn_accepts_every_op_at_full_size(model, weights, arch, quick_dry_runs):
+    assert list(in_child(output_shapes, model, weights, arch, "NO_DISPATCH")) == [OUTPUTS[model]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", CHIPS)
+@pytest.mark.parametrize("model", OUTPUTS)
+def test_a_port_builds_and_fits_at_full_size(model, weights, arch):
+    found = list(in_child(output_shapes, model, weights, arch, "NORMAL"))
+    assert found == [OUTPUTS[model]] * (2 if model == "detr" else 1)
+
+
+def bev_shapes(arch):
+    from test_sampling import drive, neck, rows
+
+    device = open_device("mock", arch=arch)
+    with torch.no_grad():
+        yield neck(device, 128)[0].download().shape
+    yield tuple(AlignBEV()(rows(np.zeros((8, 128, 128, 80)), device), *drive(8)).shape)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", CHIPS)
+def test_bevdets_blocks_build_and_fit_at_full_size(arch):
+    assert list(in_child(bev_shapes, arch)) == [(1, 128, 128, 256), (8, 128, 128, 80)]
+
+
+def both_placements(model, weights):
+    port, device = load_port(model, weights), open_device("mock")
+    yield from (costs(port, device, Image.new("RGB", (1333, 800)), in_dram).counts for in_dram in (False, True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", OUTPUTS)
+def test_l1_halves_the_dram_traffic_with_few_layout_changes(model, weights):
+    tuned, in_dram = in_child(both_placements, model, weights)
+    print(tuned, in_dram, sep="\n")
+    assert tuned.dram_bytes <= in_dram.dram_bytes / 2
+    assert tuned.layout_changes < tuned.op_count / 10
+    assert tuned.uploads == tuned.downloads == 0
+
+
+def memory_in_use(arguments, arch, chips, frames):
+    """Before a runner, after its first frame and its last, and after closing it."""
+    device = open_device("mock", arch=arch, chips=chips, trace_region_size=TRACE_REGION_SIZE, num_command_queues=2)
+    ttnn, batch = api(device), [Image.new("RGB", (64, 48))] * chips
+
+    def used():
+        kinds = (ttnn.BufferType.DRAM, ttnn.BufferType.L1, ttnn.BufferType.L1_SMALL)
+        return [ttnn.get_memory_view(device, kind).total_bytes_allocated_per_bank for kind in kinds]
+
+    yield used()
+    with Runner(load_port(*arguments), device, queues=2) as runner:
+        assert len(runner(batch)) == chips
+        yield used()
+        assert sum(map(len, runner.stream([batch] * frames))) == chips * frames
+        yield used()
+    device.clear_program_cache()
+    yield used()
+
+
+@pytest.mark.parametrize("model", ["ultraface-slim"])
+def test_a_thousand_frames_leak_nothing(model, weights):
+    before, first, last, closed = in_child(memory_in_use, (model, weights), "blackhole", 1, 1000)
+    assert before == closed != first == last
+
+
+@pytest.mark.parametrize("model", ["ultraface-slim"])
 @pytest.mark.parametrize(
-    ("arch", "size"),
-    [
-        ("blackhole", (1333, 800)),
-        pytest.param("wormhole", (800, 1333), marks=pytest.mark.slow),
-        pytest.param("blackhole", (800, 1333), marks=pytest.mark.slow),
-        pytest.param("wormhole", (1333, 800), marks=pytest.mark.slow),
-    ],
-    ids=str,
+    ("arch", "chips"), [("blackhole", 2), ("blackhole", 8), pytest.param("wormhole", 8, marks=pytest.mark.slow)]
 )
-def test_detr_fits_at_full_size(arch, size):
-    shapes = {"logits": (1, 1, 100, 92), "scores": (1, 1, 100, 92), "boxes": (1, 1, 100, 4)}
-    assert list(in_child(output_shapes, "detr", None, arch, [size])) == [shapes]
+def test_a_mesh_takes_a_traced_port(model, weights, arch, chips):
+    before, first, last, closed = in_child(memory_in_use, (model, weights), arch, chips, 2)
+    assert before == closed != first == last
 
 
-@pytest.mark.parametrize("arch", [pytest.param("blackhole", marks=pytest.mark.slow), "wormhole"])
-@pytest.mark.parametrize("model", ["ultraface-slim", "ultraface-rfb"])
-def test_ultraface_fits(model, arch, face_weights):
-    assert list(in_child(output_shapes, model, face_weights[model], arch, [(320, 240)])) == [
-        {"selection": (1, 10, 1, 512)}
-    ]
+def dry_op_count(device, run):
+    with counted(api(device), "NO_DISPATCH") as counts:
+        run()
+    return counts.op_count
 
 
 def nms_op_counts(count):
@@ -64,30 +149,48 @@ def nms_op_counts(count):
     suppress = DeviceNms(device, count, 0.3)
     boxes, scores = (upload(np.zeros(shape), device, "float32") for shape in ((1, count, 4), (1, count)))
     for labels in (None, scores):
-        with device_ops(api(device), "NO_DISPATCH") as names:
-            suppress(boxes, scores, labels)
-        yield len(names)
+        yield dry_op_count(device, lambda labels=labels: suppress(boxes, scores, labels))
 
 
 TWO_SORTS = pytest.mark.xfail(raises=AssertionError, reason="over 2,048 scores are sorted in two stages")
 
 
 @pytest.mark.parametrize("count", [1024, pytest.param(4420, marks=TWO_SORTS)])
-def test_device_nms_takes_under_100_device_ops(count):
+def test_device_nms_takes_under_100_device_ops(count, quick_dry_runs):
     plain, by_class = in_child(nms_op_counts, count)
     print("device ops:", plain, by_class)
     assert 0 < plain < by_class < 100
 
 
+def sampling_op_counts():
+    from test_sampling import deformable_attention, deformable_conv
+
+    device = open_device("mock")
+    torch.set_grad_enabled(False)
+    for queries, heads, points, side in ((10, 2, 2, 7), (300, 8, 4, 64), (900, 16, 8, 100)):
+        x, resize = FeatureMap.upload(np.zeros((1, side, side, 64)), device), Resize2d(2 * side, mode="bilinear")
+        attend, _ = deformable_attention(device, [(9, 13), (5, 7)], queries, heads, points, 4, 256)
+        convolve, _ = deformable_conv(device, 64, (side, side), padding=1)
+        yield [dry_op_count(device, run) for run in (attend, convolve, lambda x=x, resize=resize: resize(x))]
+
+
+def test_sampling_takes_no_more_ops_for_more_points(quick_dry_runs):
+    fewest, *others = in_child(sampling_op_counts)
+    print("device ops:", fewest, others)
+    assert min(fewest) > 0
+    assert (np.array(others) <= fewest).all()
+
+
 def real_outcomes(count):
     device = open_device("mock")
     for seed in range(count):
-        with device_ops(api(device), "NO_DISPATCH"):
+        with counted(api(device), "NO_DISPATCH"):
             found = outcome(seed, device)
         yield found
 
 
-def test_emulator_refuses_what_ttnn_refuses():
+@pytest.mark.filterwarnings("ignore::ttport.rules.errors.InexactWarning")
+def test_emulator_refuses_what_ttnn_refuses(quick_dry_runs):
     emulator = open_device("emulator", release=resolve("mock").platform.release)
     pairs = [(real, outcome(seed, emulator)) for seed, real in enumerate(in_child(real_outcomes, 560))]
     compared = [(real, emulated) for real, emulated in pairs if emulated[1] != "not modelled"]
