@@ -44,7 +44,8 @@ def evaluate(
             else:
                 pairs[path] = outcome
     if done := [photo for photo in data.photos if photo.path in pairs]:
-        ours, theirs = (average_precisions(done, data.labels, [pairs[p.path][side] for p in done]) for side in (1, 2))
+        ours = average_precisions(done, data.labels, [pairs[photo.path].port for photo in done])
+        theirs = average_precisions(done, data.labels, [pairs[photo.path].original for photo in done])
         print(f"{printable(model)} on {chosen}, {len(done)} of {len(data.photos)} photos\n")
         rows = [
             (name, f"{ours[name]:.2f}", f"{theirs[name]:.2f}", f"{ours[name] - theirs[name]:+.2f}") for name in METRICS

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 
 import typer
 
@@ -16,13 +17,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (detect.detect, new.new, verify.verify, check.check, tune.tune):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
-app.command()(check.bench)
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
-for command in (probe.probe, machine.doctor, machine.setup):
-    app.command()(command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "detect": detect.detect,
+    "new": new.new,
+    "verify": verify.verify,
+    "check": check.check,
+    "tune": tune.tune,
+    "eval": evaluate.evaluate,
+    "bench": check.bench,
+    "run": run.run,
+    "probe": probe.probe,
+    "doctor": machine.doctor,
+    "setup": machine.setup,
+}
+for name, command in _COMMANDS.items():
+    app.command(name, context_settings={"allow_interspersed_args": name != "run"})(command)  # a script has its own
 
 
 def main() -> None:
@@ -38,4 +47,9 @@ def main() -> None:
         sys.exit(2)
     except (TTPortError, OSError, MemoryError) as error:
         complain(str(error) or "out of memory")
+        sys.exit(2)
+    except RuntimeError as error:
+        if "no locator available" not in str(error):  # Numba's words
+            raise
+        complain("no cache folder is writable, for the compiled kernels: set NUMBA_CACHE_DIR to one that is")
         sys.exit(2)

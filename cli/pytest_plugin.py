@@ -1,6 +1,6 @@
 """pytest options that choose a target, and fixtures that open it.
 
-Only with ``--tt-target`` does it change anything else: ``import ttnn`` gives that target, and tt-metal's fixtures exist.
+Only ``--tt-target`` changes anything else: ``import ttnn`` then gives that target, and tt-metal's fixtures exist.
 """
 
 import sys

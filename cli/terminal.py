@@ -28,6 +28,23 @@ class Progress(NamedTuple):
     resize: Callable[[int], None]  # there are so many in all
 
 
+def _announcing_compilation(say: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:
+    from numba.core import event
+
+    class Listener(event.Listener):
+        said = False
+
+        def on_start(self, _: object) -> None:
+            if not self.said:
+                self.said = True
+                say("Compiling kernels for this machine; later runs reuse them.")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    return event.install_listener("numba:compile", Listener())
+
+
 @contextlib.contextmanager
 def progress(total: int | None) -> Iterator[Progress]:
     """A bar on a terminal, and a line for each item in a log."""
@@ -37,7 +54,8 @@ def progress(total: int | None) -> Iterator[Progress]:
     console = Console(stderr=True)
     columns = bars.SpinnerColumn(), bars.BarColumn(20), bars.MofNCompleteColumn(), bars.TimeElapsedColumn()
     label = bars.TextColumn("{task.description}", markup=False)
-    with bars.Progress(*columns, label, console=console, transient=True, disable=not console.is_terminal) as bar:
+    bar = bars.Progress(*columns, label, console=console, transient=True, disable=not console.is_terminal)
+    with bar, _announcing_compilation(console.print):
         task = bar.add_task("loading", total=total)
 
         def advance(item: str) -> None:

@@ -36,7 +36,7 @@ def tune(
     from ttport.targets import resolve
     from ttport.verify.tune import tune as search_plan
 
-    chosen, candidates, photos, unread = resolve("emulator", arch, release), find_photos(images), [], 0
+    chosen, candidates, photos, unread = resolve("emulator", arch, release), find_photos(images), list[Path](), 0
     check_destinations([out], candidates)
     random.Random(seed).shuffle(candidates)
     while candidates and len(photos) < search + confirm:

@@ -32,7 +32,7 @@ class _Sampling:
         pixels = sizes.prod(1)
         head, level, _ = np.indices((heads, len(sizes), points)).reshape(3, -1)
         first = (np.arange(batch).reshape(-1, 1, 1, 1) * pixels.sum() + (pixels.cumsum() - pixels)[level]) * heads
-        self.taps = Taps(device, *sizes[level].T, first + head, step=heads)
+        self.taps = Taps(device, sizes[level, 0], sizes[level, 1], first + head, step=heads)
         self.height, self.width = (upload(side[None, None, None], device, "float32") for side in sizes[level].T)
         self.own_taps = upload(np.tile(head == np.arange(heads)[:, None], (1, 1, 1, 4)), device, "float32")
         self.heads, self.pixels = heads, int(pixels.sum())

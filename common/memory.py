@@ -34,8 +34,8 @@ def place(
 
     ttnn's own ops leave their results where their input is, so there must be room for so many ``copies``.
     """
-    ttnn, (*leading, height, width) = api(like), (1, 1, *(like.shape if shape is None else shape))
-    tiles = math.prod(leading) * math.ceil(height / 32) * math.ceil(width / 32)
+    ttnn, sizes = api(like), [1, 1, *(like.shape if shape is None else shape)]
+    tiles = math.prod(sizes[:-2]) * math.ceil(sizes[-2] / 32) * math.ceil(sizes[-1] / 32)
     free = ttnn.get_memory_view(like.device(), ttnn.BufferType.L1)
     needed = copies * math.ceil(tiles / free.num_banks) * _TILE_BYTES.get((dtype or like.dtype).name, 2048)
     fits = uses_l1() and needed + max(reserve, RESERVE) <= free.largest_contiguous_bytes_free_per_bank

@@ -16,7 +16,7 @@ StorageType = enum.Enum("StorageType", ["HOST", "DEVICE"])
 UnaryOpType = enum.Enum(
     "UnaryOpType", "RELU RELU6 LEAKY_RELU ELU SIGMOID HARDSIGMOID SILU TANH GELU MISH EXP SQRT SQUARE NEG"
 )
-ThrottleLevel = enum.Enum("ThrottleLevel", ["NO_THROTTLE", *(f"LEVEL_{n}" for n in range(1, 6))], start=0)
+ThrottleLevel = enum.Enum("ThrottleLevel", "NO_THROTTLE LEVEL_1 LEVEL_2 LEVEL_3 LEVEL_4 LEVEL_5", start=0)
 DispatchCoreAxis = enum.Enum("DispatchCoreAxis", ["ROW", "COL"])
 DispatchCoreType = enum.Enum("DispatchCoreType", ["WORKER", "ETH"])
 SliceType = enum.Enum("SliceType", ["DRAMSliceHeight", "DRAMSliceWidth", "L1Full"])

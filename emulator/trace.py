@@ -27,8 +27,8 @@ class Trace:
         sides = [any(x.device() for x in tensors_in(part)) for part in ((call.arguments, call.options), call.result)]
         crosses = call.name.startswith("copy_host") or (sides[0] != sides[1] and call.name != "deallocate")
         require(not crosses, f"ttnn.{call.name}: a trace cannot hold a transfer to or from the host")
-        given = map_tensors(self._known, (call.arguments, call.options))
-        self.steps.append(Call(call.name, *given, map_tensors(self._new, call.result)))
+        arguments, options = map_tensors(self._known, (call.arguments, call.options))
+        self.steps.append(Call(call.name, arguments, options, map_tensors(self._new, call.result)))
         self.last_use.update(dict.fromkeys(tensors_in(tuple(self.steps[-1]), _Slot), len(self.steps) - 1))
 
     def _known(self, tensor: Tensor) -> _Slot | Tensor:

@@ -21,7 +21,7 @@ PORTS = {
 
 
 def load_port(name: str, weights: str | None = None, size: int | None = None) -> "Port":
-    """``name`` is one of ``PORTS``, a module, a .py file or a folder from ``ttport new``, with an optional ``:Class``."""
+    """``name`` is in ``PORTS``, or is a module, a .py file or a folder from ``ttport new``, with any ``:Class``."""
     return port_class(name)(weights, size)
 
 

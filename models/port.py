@@ -75,7 +75,7 @@ class Port(abc.ABC):
         """
 
     def frame(self, image: Image) -> Arrays:
-        """For a runner: inputs whose shapes are the same for every photo. All but the pixels reach the model by name."""
+        """For a runner: inputs of the same shapes for every photo. All but the pixels reach the model by name."""
         return {"pixels": self.preprocess(image)}
 
     def build(

@@ -84,8 +84,8 @@ def simulator_library(chip: Chip, chips: int = 1) -> Path:
     name, folder = f"libttsim_{chip.short_name}{'_x2' * (chips > 1)}.so", simulator_folder()
     if not (folder / name).is_file():
         raise TTPortError(
-            f"the simulator is missing: run ttport setup, or download {name} from github.com/tenstorrent/ttsim/releases "
-            f"to {folder}, or set {SIM_DIR_VARIABLE} to its folder"
+            f"the simulator is missing: run ttport setup, or download {name} from "
+            f"github.com/tenstorrent/ttsim/releases to {folder}, or set {SIM_DIR_VARIABLE} to its folder"
         )
     return (folder / name).resolve()
 

@@ -1,4 +1,4 @@
-"""Plain ttnn, called in the ways that tt-metal's unit tests call it, with its fixtures. Nothing here knows of ttport."""
+"""Plain ttnn, called as tt-metal's unit tests call it, with its fixtures. Nothing here knows of ttport."""
 
 import pytest
 import torch

@@ -226,10 +226,11 @@ def test_a_users_own_op_runs_and_is_marked_unverified(tmp_path):
 
 def test_the_pytest_plugin_changes_nothing_without_its_option(tmp_path):
     (tmp_path / "test_plain.py").write_text(
-        "import sys\n"
+        "import sys, pytest\n"
         "def test_nothing(request):\n"
         "    assert not {'ttnn', 'numba'} & sys.modules.keys()\n"
-        "    assert not {'device', 'device_params', 'mesh_device'} & request._fixturemanager._arg2fixturedefs.keys()\n"
+        "    for name in ('device', 'device_params', 'mesh_device'):\n"
+        "        pytest.raises(pytest.FixtureLookupError, request.getfixturevalue, name)\n"
     )
     run = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
     assert "1 passed" in run.stdout, run.stdout

@@ -91,10 +91,8 @@ def _error(found: np.ndarray, expected: np.ndarray) -> float:
     return np.inf if errors.bad_values else errors.rrmse
 
 
-def _as_in_port(raw: np.ndarray, layer: Layer, shape: tuple[int, ...], is_map: bool) -> np.ndarray | None:
+def _as_in_port(raw: np.ndarray, layer: Layer, shape: tuple[int, ...], is_map: bool) -> np.ndarray:
     """A module's output in the port's layout. Four dimensions are NCHW, unless they already are the port's."""
-    if raw.size != np.prod(shape):
-        return None
     if raw.ndim == 4 and (is_map or raw.shape != shape):
         raw = raw.transpose(0, 2, 3, 1)
     return (np.maximum(raw, 0) if layer.relu else raw).reshape(shape)
@@ -102,15 +100,14 @@ def _as_in_port(raw: np.ndarray, layer: Layer, shape: tuple[int, ...], is_map: b
 
 def _expected(port: Port, image: Image, found: Mapping[Key, np.ndarray], maps: set[Layer]) -> dict[Key, np.ndarray]:
     """From the original's stages or, where it has a ``layers`` method, from its modules."""
-    original, expected = port.original(), {}
+    original, expected = port.original(), dict[Key, np.ndarray]()
     stages = original(image).stages
     modules = original.layers(image, {layer.module for layer, _ in found}) if hasattr(original, "layers") else {}
     for (layer, call), values in found.items():
         if layer.name in stages and not call and stages[layer.name].size == values.size:
             expected[layer, call] = stages[layer.name].reshape(values.shape)
-        elif call < len(outputs := modules.get(layer.module, [])):
-            if (raw := _as_in_port(outputs[call], layer, values.shape, layer in maps)) is not None:
-                expected[layer, call] = raw
+        elif call < len(outputs := modules.get(layer.module, [])) and outputs[call].size == values.size:
+            expected[layer, call] = _as_in_port(outputs[call], layer, values.shape, layer in maps)
     if not expected:
         raise TTPortError("the port and its original have no layer of one name; see Port.original")
     return expected

@@ -11,7 +11,7 @@ import ttport.emulator as emulator
 from ttport.common.files import atomic_write, write_text
 from ttport.targets.calls import Call
 
-_SCRIPT = '''"""ttnn.{op} gave other bits than ttport's emulator expects of {platform}. Exits with 1 if it still does."""
+_SCRIPT = '''"""ttnn.{op} gave other bits than ttport's emulator expects of {platform}. Exits with 1 if so."""
 
 from pathlib import Path
 

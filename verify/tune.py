@@ -4,7 +4,6 @@ import bisect
 import dataclasses
 import functools
 import itertools
-import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from ttport.common.precision import FIDELITIES, FLOAT_FORMATS, Plan
 from ttport.common.tensors import Device
 from ttport.models.port import Port, detections_of
 from ttport.models.run import Report, Session, silent
-from ttport.rules.errors import BadInputError, TTPortError
+from ttport.rules.errors import BadInputError, RefusedError, TTPortError
 from ttport.verify.agreement import THRESHOLD_MARGIN, Agreement, agreement
 from ttport.verify.work import Work, work_by_layer
 
@@ -51,7 +50,8 @@ def _with(plan: Plan, layers: Sequence[str], step: Mapping[str, str]) -> Plan:
 
 def _children(layers: list[str]) -> list[list[str]]:
     """Grouped by the first part of their names in which they differ."""
-    depth, groups = len(os.path.commonprefix([name.split(".") for name in layers])), defaultdict(list)
+    parts, groups = itertools.zip_longest(*(name.split(".") for name in layers)), defaultdict(list)
+    depth = next((n for n, names in enumerate(parts) if len(set(names)) > 1), 0)
     for name in layers:
         groups[tuple(name.split(".")[: depth + 1])].append(name)
     return list(groups.values())
@@ -80,7 +80,7 @@ class _Noise:
     def __call__(self, plan: Plan) -> float:
         try:
             errors = [compare(*pair) for pair in zip(self._outputs(plan), self.usual, strict=True)]
-        except BadInputError:  # an op refuses that format
+        except (BadInputError, RefusedError):  # an op refuses that format
             return np.inf
         return float(np.mean([np.inf if error.bad_values else error.typical for error in errors]))
 
@@ -110,7 +110,7 @@ class _Judge:
 def _ladder(
     start: Plan, stages: list[list[str]], costs: Mapping[str, Work], noise: Callable[[Plan], float]
 ) -> list[Plan]:
-    """Ever cheaper plans. Each lowers one stage's fidelity, where that adds the least variance for the work it saves."""
+    """Ever cheaper plans. Each lowers the fidelity of the stage where that adds the least variance for its saving."""
     moves = []
     for stage in stages:
         plan, variance, price = start, 0.0, 0.0

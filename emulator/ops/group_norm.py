@@ -73,8 +73,8 @@ def group_norm(
     values = (centred / np.sqrt(np.square(centred).mean((1, 3), keepdims=True) + epsilon)).reshape(x.shape)
     values = values * (1 if weight is None else _channels(weight, channels))
     values = values + (0 if bias is None else _channels(bias, channels))
-    place = {"device": x.device(), "memory_config": memory_config or x.memory_config()}
-    result = from_torch(values, BF16, layout=output_layout or x.layout, **place)
+    layout, memory_config = output_layout or x.layout, memory_config or x.memory_config()
+    result = from_torch(values, BF16, layout=layout, device=x.device(), memory_config=memory_config)
     if inplace and x.is_sharded() and result.layout is x.layout:
         x.take(result)
     return result

@@ -211,8 +211,9 @@ def pad(
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
     """By a pair for each dimension, or to a shape from a start."""
-    x, value = input_tensor, start_and_value[-1] if start_and_value and np.isscalar(start_and_value[-1]) else value
-    if start_and_value and not np.isscalar(start := start_and_value[0]):
+    x, start = input_tensor, next((given for given in start_and_value if np.ndim(given)), None)
+    value = next((given for given in start_and_value if not np.ndim(given)), value)
+    if start is not None:
         padding = [(at, whole - at - size) for whole, at, size in zip(padding, start, x.shape, strict=True)]
     require(len(padding) <= x.shape.rank, "more padding than dimensions")
     widths = [(0, 0)] * (x.shape.rank - len(padding)) + [tuple(pair) for pair in padding]

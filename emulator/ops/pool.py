@@ -130,18 +130,19 @@ def avg_pool2d(
 def global_avg_pool2d(
     input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, dtype: DataType | None = None
 ) -> Tensor:
-    shape = (1, 1, *input_tensor.shape)[-4:]
+    batch, height, width, channels = (1, 1, *input_tensor.shape)[-4:]
+    shape = batch, height, width, channels
     means = avg_pool2d(
         reshape(input_tensor, shape),
         *shape,
-        shape[1:3],
+        (height, width),
         (1, 1),
         (0, 0),
         memory_config=memory_config or DRAM_MEMORY_CONFIG,
         dtype=dtype or BF16,
         output_layout=Layout.TILE,
     )
-    return reshape(means, (shape[0], 1, 1, shape[3]))
+    return reshape(means, (batch, 1, 1, channels))
 
 
 @op

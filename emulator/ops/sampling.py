@@ -1,4 +1,4 @@
-"""grid_sample, upsample and embedding. A data-movement core finds the four taps in float32, and the matrix unit mixes them."""
+"""grid_sample, upsample and embedding. A data-movement core finds the four taps, and the matrix unit mixes them."""
 
 from collections.abc import Sequence
 

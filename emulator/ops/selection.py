@@ -39,7 +39,7 @@ def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: Mem
     filler = -np.inf if descending else np.inf  # what the kernel extends a row with
     tied = (values[..., 1:] == values[..., :-1]).any() or (values[..., :count] == filler).any()
     index_dtype = DataType.UINT32 if x.dtype is FP32 or x.shape[axis] > 0xFFFF else DataType.UINT16
-    values, order = (array[..., :count].swapaxes(axis, -1) for array in (values, order))
+    values, order = values[..., :count].swapaxes(axis, -1), order[..., :count].swapaxes(axis, -1)
     indices = with_padding(order.astype(index_dtype.storage), Layout.TILE)
     return [
         moved(x, values, memory_config, 0 if x.dtype.is_block else filler),
@@ -99,6 +99,6 @@ def gather(input: Tensor, dim: int, index: Tensor, *, memory_config: MemoryConfi
     catalogue.ROW_MAJOR_GATHER.enforce(x.platform, not x.is_tiled and index.shape[-1] >= 2048)
     modelled(x.is_tiled and not x.dtype.is_block, "gather of row-major or block-format tensors")
     modelled(axis == x.shape.rank - 1 or x.dtype is BF16, f"gather of {x.dtype} along a leading dimension")
-    modelled(np.array_equal(*(np.delete(t.shape, axis) for t in (x, index))), "gather from part of a tensor")
+    modelled(not np.delete(np.subtract(x.shape, index.shape), axis).any(), "gather from part of a tensor")
     modelled(index.values.max(initial=0) < x.shape[axis], "gather with an index that is out of range")
     return moved(x, np.take_along_axis(x.values, index.values.astype(np.intp), axis), memory_config)

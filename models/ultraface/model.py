@@ -7,7 +7,7 @@ from ttport.common.multibox import BoxDecoder, class_scores
 from ttport.common.nms import DeviceNms
 from ttport.common.priors import make_priors
 from ttport.common.scope import Scope, sequence
-from ttport.common.tensors import Tensor, add_relu, api, concat, narrow, permute
+from ttport.common.tensors import Tensor, add_relu, api, cast, concat, narrow, permute
 from ttport.models.ultraface import config
 
 Layer = Callable[[FeatureMap], FeatureMap]
@@ -49,7 +49,7 @@ def backbone_block(scope: Scope, stride: int) -> Layer:
 
 
 class Head:
-    """``width`` values for every prior of every level, as ``[batch, 1, width, priors]``."""
+    """``width`` values for every prior of every level, as float32 ``[batch, 1, width, priors]``."""
 
     def __init__(self, scope: Scope, width: int) -> None:
         *fine, coarse = scope.numbered()
@@ -59,7 +59,7 @@ class Head:
     def __call__(self, features: list[FeatureMap]) -> Tensor:
         ttnn = api(features[0].stored)
         pairs = zip(self.levels, features, strict=True)
-        rows = [ttnn.reshape(level(x).tensor, (x.batch, 1, -1, self.width)) for level, x in pairs]
+        rows = [ttnn.reshape(cast(level(x).tensor, "float32"), (x.batch, 1, -1, self.width)) for level, x in pairs]
         return self.scope.tap(ttnn.transpose(concat(rows, -2), -2, -1))
 
 

@@ -122,10 +122,10 @@ def _ops(recorded: Recorded) -> str:
 
 {_GENERATED}
 
-A call gives the device's bits unless it issues an `InexactWarning`, which names what is not modelled. "Same bits" counts
-the [probe cases](probe-results.md) that call an op, and whose every output bit equals ttsim's. "Inexact forms" gives
-the largest distance from ttsim in each case that warns, in units of the last place (ULP) of the case's largest value.
-A bound is for that case's inputs. Nothing was compared with silicon.
+A call gives the device's bits unless it issues an `InexactWarning`, which names what is not modelled. "Same bits"
+counts the [probe cases](probe-results.md) that call an op, and whose every output bit equals ttsim's.
+"Inexact forms" gives the largest distance from ttsim in each case that warns, in units of the last place (ULP) of
+the case's largest value. A bound is for that case's inputs. Nothing was compared with silicon.
 
 {_table(rows, ["Op", "Same bits", "Inexact forms, in ULP"])}
 """
