@@ -205,10 +205,11 @@ RULES = [
     ),
     Rule(
         "softmax-defaults",
-        "`softmax` with default settings, which approximates the exponential",
+        "`softmax` with default settings, which approximates the exponential; on 0.76.0 a row of 9,000 is 11% off",
         "`norm.softmax`",
         "P7",
         "softmax[default,bfloat16,300]",
+        also=("other_softmax[1x1x32x9000,-1]",),
         verdict="lossy",
     ),
     Rule(

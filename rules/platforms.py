@@ -34,6 +34,7 @@ class Kernels:
     scaled_divide: bool = False  # float32 divide works on the significands, and applies the exponents last
     minus_zero_is_zero: bool = False  # to sqrt, rsqrt and log, which otherwise take it for negative
     float32_top_k: bool = False  # topk takes float32, and sort can be stable
+    rounded_square: bool = False  # square rounds to bfloat16 as multiply does, and does not truncate
     exact_moves: bool = False  # moving float32 rows through a compute core keeps all their bits
     float32_reductions: bool = False  # float32 sums and maxima run on the vector unit, and keep all their bits
 
@@ -47,6 +48,7 @@ RELEASES = {  # oldest first
         scaled_divide=True,
         minus_zero_is_zero=True,
         float32_top_k=True,
+        rounded_square=True,
         exact_moves=True,
         float32_reductions=True,
     ),

@@ -20,7 +20,7 @@ _GELU_PIECES = (
 
 
 def square(unit: VectorUnit, x: Lanes) -> Lanes:
-    return unit.multiply(x, x)
+    return functions.multiply(unit, x, x) if unit.platform.kernels.rounded_square else unit.multiply(x, x)
 
 
 def relu6(_: VectorUnit, x: Lanes) -> Lanes:
