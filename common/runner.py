@@ -13,6 +13,7 @@ from ttport.common.detections import Detections
 from ttport.common.feature_map import FeatureMap
 from ttport.common.tensors import Device, Tensor, api
 from ttport.rules.errors import BadInputError
+from ttport.targets import real
 from ttport.targets.transfer import host_tensor, to_numpy
 
 Arrays = dict[str, np.ndarray]
@@ -53,6 +54,11 @@ class Runner:
     ) -> None:
         if queues not in (1, 2):
             raise BadInputError(f"a device has one or two queues, not {queues}")
+        if (traced or queues > 1) and api(device).__name__ == "ttnn" and not real.has_command_queues():
+            raise BadInputError(
+                "this device takes traced=False and one queue only: the mock device always, and the simulator unless "
+                "it is opened with a trace_region_size"
+            )
         self.port, self.device, self.traced, self.queues = port, device, traced, queues
         self._ttnn, self._model, self._placed = api(device), port.build(device), Placement(in_dram)
         self._shapes: dict[str, tuple[int, ...]] = {}

@@ -48,6 +48,7 @@ def _descriptor(chip: Chip, masks: list[Any], cables: list[Any], boards: list[An
         {
             "arch": dict.fromkeys(chips, chip.ttnn_name.lower()),
             "chips": places,
+            "asic_locations": {n: place for _, _, on in boards for place, n in enumerate(on)},
             "chip_unique_ids": {n: n + 1 for n in chips},
             "chips_with_mmio": [{n: n} for n in chips],
             "ethernet_connections": [

@@ -128,6 +128,11 @@ def import_ttnn(target: str, chip: Chip, chips: int = 1, traced: bool = False) -
 _bound: list[str] = []  # mirrors the choice that ttnn keeps per process
 
 
+def has_command_queues() -> bool:
+    """Without them, ttnn cannot capture a trace or record an event. The mock device dies of either."""
+    return not _bound or _bound[0] == "card" or _bound[0].endswith("with traces")
+
+
 def _selecting(target: str, chip: Chip, chips: int, traced: bool) -> dict[str, str]:
     if target == "card":
         return {}

@@ -12,11 +12,12 @@ from PIL import Image
 from ttport.common.conv import FeatureMap
 from ttport.common.nms import DeviceNms
 from ttport.common.resize import Resize2d
-from ttport.common.runner import TRACE_REGION_SIZE, Runner
+from ttport.common.runner import Runner
 from ttport.common.tensors import upload
 from ttport.models import load_port
 from ttport.models.bevdet import AlignBEV
 from ttport.models.run import Session
+from ttport.rules.errors import BadInputError
 from ttport.targets import api, open_device, resolve
 from ttport.targets.child import in_child
 from ttport.verify.bench import costs
@@ -41,7 +42,7 @@ OUTPUTS = {
 def weights(model, request):
     if model == "rf-detr":
         return request.getfixturevalue("rf_detr_weights")
-    return None if model == "detr" else request.getfixturevalue("face_weights")[model]
+    return request.getfixturevalue("face_weights")[model] if "face" in model else None
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def output_shapes(model, weights, arch, mode):
         del outputs
 
 
-@pytest.mark.parametrize(("model", "arch"), zip(OUTPUTS, CHIPS * 2, strict=True))
+@pytest.mark.parametrize(("model", "arch"), [*zip(OUTPUTS, CHIPS * 2, strict=True)])
 def test_ttnn_accepts_every_op_at_full_size(model, weights, arch, quick_dry_runs):
     assert list(in_child(output_shapes, model, weights, arch, "NO_DISPATCH")) == [OUTPUTS[model]]
 
@@ -106,7 +107,7 @@ def test_l1_halves_the_dram_traffic_with_few_layout_changes(model, weights):
 
 def memory_in_use(arguments, arch, chips, frames):
     """Before a runner, after its first frame and its last, and after closing it."""
-    device = open_device("mock", arch=arch, chips=chips, trace_region_size=TRACE_REGION_SIZE, num_command_queues=2)
+    device = open_device("mock", arch=arch, chips=chips)
     ttnn, batch = api(device), [Image.new("RGB", (64, 48))] * chips
 
     def used():
@@ -114,7 +115,9 @@ def memory_in_use(arguments, arch, chips, frames):
         return [ttnn.get_memory_view(device, kind).total_bytes_allocated_per_bank for kind in kinds]
 
     yield used()
-    with Runner(load_port(*arguments), device, queues=2) as runner:
+    with pytest.raises(BadInputError, match="traced=False"):
+        Runner(port := load_port(*arguments), device)
+    with Runner(port, device, traced=False) as runner:
         assert len(runner(batch)) == chips
         yield used()
         assert sum(map(len, runner.stream([batch] * frames))) == chips * frames
@@ -123,7 +126,7 @@ def memory_in_use(arguments, arch, chips, frames):
     yield used()
 
 
-@pytest.mark.parametrize("model", ["ultraface-slim"])
+@pytest.mark.parametrize("model", ["planted_port", pytest.param("ultraface-slim", marks=pytest.mark.slow)])
 def test_a_thousand_frames_leak_nothing(model, weights):
     before, first, last, closed = in_child(memory_in_use, (model, weights), "blackhole", 1, 1000)
     assert before == closed != first == last
@@ -131,9 +134,10 @@ def test_a_thousand_frames_leak_nothing(model, weights):
 
 @pytest.mark.parametrize("model", ["ultraface-slim"])
 @pytest.mark.parametrize(
-    ("arch", "chips"), [("blackhole", 2), ("blackhole", 8), pytest.param("wormhole", 8, marks=pytest.mark.slow)]
+    ("arch", "chips"),
+    [("blackhole", 8), *(pytest.param(*mesh, marks=pytest.mark.slow) for mesh in (("blackhole", 2), ("wormhole", 8)))],
 )
-def test_a_mesh_takes_a_traced_port(model, weights, arch, chips):
+def test_a_mesh_takes_a_port(model, weights, arch, chips):
     before, first, last, closed = in_child(memory_in_use, (model, weights), arch, chips, 2)
     assert before == closed != first == last
 
@@ -203,6 +207,7 @@ def test_emulator_refuses_what_ttnn_refuses(quick_dry_runs):
 
 
 def test_opening_a_device_is_silent_and_leaves_no_files(tmp_path):
-    script = "from ttport.targets import *; close_device(open_device('mock')); print('done')"
+    script = "from ttport.rules.errors import BadInputError
+from ttport.targets import *; close_device(open_device('mock')); print('done')"
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stdout, run.stderr, list(tmp_path.iterdir())) == (0, "done\n", "", [])
