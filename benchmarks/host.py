@@ -1,19 +1,24 @@
-"""Host helpers against their peers: ``python benchmarks/host.py``, with the ``benchmark`` extra."""
+"""Host helpers against their peers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 
 import lsnms
 import numpy as np
 import powerboxes
 import torch
 import torchvision
-from tabulate import tabulate
-from timing import best_times
 
+from benchmarks.timing import best_times
+from ttport.common.boxes import box_convert, box_iou, clip_boxes
 from ttport.common.collate import collate_boxes, collate_masks
+from ttport.common.images import IMAGENET_MEAN, IMAGENET_STD, interpolate, normalize
+from ttport.common.metrics import compare
 from ttport.common.multibox import multibox_transform_loc
 from ttport.common.nms import nms
+from ttport.common.topk import topk
 
+HEADERS = ("helper", "fastest peer", "on NumPy", "on torch")
 Calls = dict[str, Callable[[], object]]
 rng = np.random.default_rng(0)
 
@@ -79,25 +84,84 @@ def collate_calls(key: str, batch: int) -> Calls:
     }
 
 
-def jobs() -> Iterator[tuple[str, Calls]]:
-    for count in (10, 100, 1000, 10_000, 30_000):
-        for layout in ("clustered", "scattered"):
-            yield f"NMS, {count:,} {layout}", nms_calls(count, layout)
-    for shape in ((1, 2, 4420), (1, 21, 8732), (8, 81, 24564)):
-        yield "decode, {}x{}x{}".format(*shape), decode_calls(*shape)
-    for key, batch in (("boxes", 2), ("boxes", 64), ("masks", 8)):
-        yield f"collate {key}, {batch} images", collate_calls(key, batch)
+def on_both(ours: Callable[..., object], peer: Callable[..., object], name: str, *arrays: np.ndarray) -> Calls:
+    tensors = [*map(torch.tensor, arrays)]
+    return {"NumPy": partial(ours, *arrays), "torch": partial(ours, *tensors), name: partial(peer, *tensors)}
 
 
-def main() -> None:
-    rows = []
-    for job, calls in jobs():
-        times = best_times(calls, rounds=3)
-        ours = times.pop("NumPy"), times.pop("torch")
-        peer = min(times, key=times.__getitem__)
-        rows.append((job, peer, *(f"{times[peer] / time:.1f}x" for time in ours)))
-    print(tabulate(rows, ("", "fastest peer", "ttport on NumPy", "ttport on torch"), "github"))
+def some_boxes(count: int) -> np.ndarray:
+    return rng.uniform(0, 400, (count, 2, 2)).cumsum(1).reshape(-1, 4).astype(np.float32)
 
 
-if __name__ == "__main__":
-    main()
+def iou_calls(count: int) -> Calls:
+    a, b = some_boxes(count), some_boxes(count)
+    peers = {"powerboxes": partial(powerboxes.iou_distance, a, b)}
+    peers["powerboxes parallel"] = partial(powerboxes.parallel_iou_distance, a, b)
+    return on_both(box_iou, torchvision.ops.box_iou, "torchvision", a, b) | peers
+
+
+def convert_calls(count: int) -> Calls:
+    boxes, formats = some_boxes(count), {"in_fmt": "cxcywh", "out_fmt": "xyxy"}
+    calls = on_both(
+        partial(box_convert, **formats), partial(torchvision.ops.box_convert, **formats), "torchvision", boxes
+    )
+    return calls | {"powerboxes": partial(powerboxes.box_convert, boxes, **formats)}
+
+
+def clip_calls(count: int) -> Calls:
+    peer = partial(torchvision.ops.clip_boxes_to_image, size=(480, 640))
+    return on_both(partial(clip_boxes, height=480, width=640), peer, "torchvision", some_boxes(count))
+
+
+def topk_calls(batch: int, count: int) -> Calls:
+    return on_both(
+        partial(topk, k=100), partial(torch.topk, k=100), "torch.topk", rng.random((batch, count), np.float32)
+    )
+
+
+def plain_compare(actual: torch.Tensor, expected: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    a, b = actual.double(), expected.double()
+    error, pcc = a - b, torch.corrcoef(torch.stack([a, b]))
+    sizes = error.norm() / b.norm(), error.abs().median(), error.abs().max(), error @ b.sign() / b.abs().sum()
+    return pcc, *sizes, (actual == expected).sum(), actual.isfinite().sum()
+
+
+def compare_calls(count: int) -> Calls:
+    return on_both(compare, plain_compare, "plain torch", *rng.standard_normal((2, count), np.float32))
+
+
+def preprocess_calls(side: int) -> Calls:
+    pixels = rng.integers(0, 256, (side, side * 4 // 3, 3), np.uint8)
+    planes, mean, std = torch.tensor(pixels).permute(2, 0, 1)[None], [*IMAGENET_MEAN], [*IMAGENET_STD]
+    resize = partial(torch.nn.functional.interpolate, size=(560, 560), mode="bilinear")
+    return {
+        "NumPy": lambda: normalize(interpolate(pixels, 560, 560), mean, std),
+        "torchvision": lambda: torchvision.transforms.functional.normalize(resize(planes / 255), mean, std),
+    }
+
+
+JOBS: dict[str, Callable[[], Calls]] = {
+    **{
+        f"NMS, {count:,} {layout}": partial(nms_calls, count, layout)
+        for count in (10, 1000, 30_000)
+        for layout in ("clustered", "scattered")
+    },
+    **{"decode, {}x{}x{}".format(*shape): partial(decode_calls, *shape) for shape in ((1, 2, 4420), (8, 81, 24564))},
+    **{
+        f"collate {key}, {n} images": partial(collate_calls, key, n)
+        for key, n in (("boxes", 2), ("boxes", 64), ("masks", 8))
+    },
+    **{f"box_iou, {count:,} squared": partial(iou_calls, count) for count in (50, 3000)},
+    **{f"box_convert, {count:,}": partial(convert_calls, count) for count in (100, 100_000)},
+    **{f"clip_boxes, {count:,}": partial(clip_calls, count) for count in (100, 100_000)},
+    **{"topk, 100 of {}x{:,}".format(*shape): partial(topk_calls, *shape) for shape in ((1, 9100), (16, 200_000))},
+    **{f"compare, {count:,}": partial(compare_calls, count) for count in (400, 4_000_000)},
+    **{f"resize and normalize, {side:,} rows": partial(preprocess_calls, side) for side in (480, 3000)},
+}
+
+
+def row(job: str) -> tuple[object, ...]:
+    times = best_times(JOBS[job](), rounds=3)
+    ours = times.pop("NumPy"), times.pop("torch", None)
+    peer = min(times, key=times.__getitem__)
+    return job, peer, *(f"{times[peer] / time:.1f}x" if time else "" for time in ours)

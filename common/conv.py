@@ -203,10 +203,10 @@ class Conv2d:
         dtype = "bfloat16" if self.precision.weights == "bfloat16" else "float32"
         weight = self.precision.prepared(self.weight, cuts=1 + (self.bias is not None))
         weight = np.pad(weight, [(0, 0), (0, channels - self.in_channels), (0, 0), (0, 0)])
-        bias = None if self.bias is None else self.precision.prepared(self.bias, bits=11).reshape(1, 1, 1, -1)
-        return on_host(weight, self.device, dtype, "row_major"), bias if bias is None else on_host(
-            bias, self.device, dtype, "row_major"
-        )
+        stored = functools.partial(on_host, device=self.device, dtype=dtype, layout="row_major")
+        if self.bias is None:
+            return stored(weight), None
+        return stored(weight), stored(self.precision.prepared(self.bias, bits=11).reshape(1, 1, 1, -1))
 
     def _config(self, ttnn: Any, share: _Share, sliced: bool) -> Any:
         """Narrow layers give each core some pixels. Wide ones also split their channels, the same way on any grid."""

@@ -28,9 +28,8 @@ class Linear:
         self.relu, self.precision = relu, precision
 
     def __call__(self, x: Tensor) -> Tensor:
-        return api(
-            x
-        ).linear(
+        ttnn = api(x)
+        return ttnn.linear(
             tiled(x),
             self.weight,
             bias=self.bias,

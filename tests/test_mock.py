@@ -207,7 +207,6 @@ def test_emulator_refuses_what_ttnn_refuses(quick_dry_runs):
 
 
 def test_opening_a_device_is_silent_and_leaves_no_files(tmp_path):
-    script = "from ttport.rules.errors import BadInputError
-from ttport.targets import *; close_device(open_device('mock')); print('done')"
+    script = "from ttport.targets import *; close_device(open_device('mock')); print('done')"
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stdout, run.stderr, list(tmp_path.iterdir())) == (0, "done\n", "", [])
