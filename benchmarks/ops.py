@@ -51,7 +51,8 @@ def max_pool(x: Inputs) -> Run:
 
 def avg_pool(x: Inputs) -> Run:
     images = x.images()
-    return functools.partial(x.ttnn.avg_pool2d, images.stored, *images[1:], images.channels, (3, 3), (2, 2), (1, 1))
+    arguments = images.stored, *images[1:], images.channels, (3, 3), (2, 2), (1, 1)
+    return functools.partial(x.ttnn.avg_pool2d, *arguments, output_layout=x.ttnn.TILE_LAYOUT)
 
 
 def attention(x: Inputs) -> Run:

@@ -58,7 +58,7 @@ def tune(
     print(f"{printable(model)} on {chosen}")
     print(f"multiply-adds times phases: {found.work.share_of_hifi4:.1%} of all-HiFi4", end="")
     print(f", from {found.work_before.share_of_hifi4:.1%}")
-    print(f"on {split} searched photos: {found.searched}")
+    print(f"on {split} searched photos: {found.searched:.1%}, over thresholds around the real one")
     print(f"on {len(photos) - split} other photos: {found.confirmed}")
     if found.rejected:
         print(f"Those photos turned down {found.rejected} cheaper plans, so their figure is a little optimistic.")

@@ -15,7 +15,7 @@ from ttport.common.feature_map import FeatureMap as FeatureMap
 from ttport.common.linear import Linear
 from ttport.common.padding import TILE, ceil_to_nearest, pad
 from ttport.common.precision import ACCURATE, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array, cast, narrow, on_host
+from ttport.common.tensors import Device, Tensor, api, as_array, cast, on_host
 from ttport.rules.errors import BadInputError
 
 Pair = tuple[int, int]
@@ -37,8 +37,14 @@ def subsample(x: FeatureMap, stride: Pair) -> FeatureMap:
     """Every ``stride``-th row and column."""
     if stride == (1, 1):
         return x
-    images = x.images()
-    return FeatureMap.of(api(images).slice(images, (0, 0, 0, 0), tuple(images.shape), (1, *stride, 1)))
+    return _part(x.images(), range(0, x.height, stride[0]), range(0, x.width, stride[1]))
+
+
+def _part(images: Tensor, rows: range, columns: range) -> FeatureMap:
+    batch, _, _, channels = images.shape
+    where = memory.place(images, (batch * len(rows) * len(columns), channels), copies=1)
+    spans = [(axis.start, axis.stop, axis.step) for axis in (range(batch), rows, columns, range(channels))]
+    return FeatureMap.of(api(images).slice(images, *zip(*spans, strict=True), memory_config=where))
 
 
 def dense(weight: np.ndarray, groups: int) -> np.ndarray:
@@ -123,13 +129,18 @@ class Conv2d:
         if stays:
             result = self._convolve(x, self.padding[:1] * 2, share, sliced=False)
         elif self.parts == 1:
-            in_dram = x.holding(ttnn.to_memory_config(x.stored, ttnn.DRAM_MEMORY_CONFIG))
-            result = self._convolve(self._with_whole_tiles(in_dram), self.padding[:1] * 2, share, sliced=True)
+            result = self._convolve(self._for_slicing(x), self.padding[:1] * 2, share, sliced=True)
         else:
             result = self._in_bands(self._with_whole_tiles(x.holding(x.tensor)), *size)
         if result.dtype != getattr(ttnn, self.precision.activations):
             result = cast(memory.interleaved(result), self.precision.activations)
         return FeatureMap(result, x.batch, *size)
+
+    def _for_slicing(self, x: FeatureMap) -> FeatureMap:
+        """Row-major in DRAM. ttnn would copy a tiled input once more, to give it its height and width."""
+        ttnn, whole = api(x.stored), self._with_whole_tiles(x.holding(x.tensor)).stored
+        rows = ttnn.to_layout(whole, ttnn.ROW_MAJOR_LAYOUT, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+        return x.holding(ttnn.to_memory_config(rows, ttnn.DRAM_MEMORY_CONFIG))
 
     def _with_whole_tiles(self, x: FeatureMap) -> FeatureMap:
         """Slices are read row-major, in groups of 8 channels. Zero channels keep the order of a tiled input's sum."""
@@ -164,7 +175,7 @@ class Conv2d:
         for first in range(0, height, rows):
             count, top = min(rows, height - first), first * step - above
             bottom = top + (count - 1) * step + (self.kernel[0] - 1) * self.dilation[0] + 1
-            band = FeatureMap.of(narrow(images, 1, max(top, 0), min(bottom, x.height) - max(top, 0)))
+            band = _part(images, range(max(top, 0), min(bottom, x.height)), range(x.width))
             borders = max(-top, 0), max(bottom - x.height, 0)
             result = self._convolve(band, borders, self._share(x, count, width), sliced=False)
             bands.append(FeatureMap(result, x.batch, count, width).images())

@@ -28,6 +28,7 @@ def convolve(
     dtypes: tuple[str, str, str] = ("bfloat16", "bfloat16", "bfloat16"),
     slices: Any = None,
     cores: Any = None,
+    output_layout: str = "tile",
 ) -> Outcome:
     ttnn, padding = t.ttnn, dilation * (kernel // 2)
     x = t.normal(*size, channels[0], dtype=dtypes[0])
@@ -54,6 +55,7 @@ def convolve(
             weights_dtype=t.dtype(dtypes[1]),
             shard_layout=shards and getattr(ttnn.TensorMemoryLayout, f"{shards}_SHARDED"),
             core_grid=cores,
+            output_layout=getattr(ttnn, f"{output_layout.upper()}_LAYOUT"),
             override_sharding_config=cores is not None,
             activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU) if relu else None,
         ),
@@ -127,6 +129,25 @@ def neighbours_in_memory(t: Rig, rows: int) -> Outcome:
     cores = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(7, rows - 1))})
     convolve(t, "HiFi2+l1", (256, 256), (1, 8, 8), kernel=1, stride=2, shards="BLOCK", cores=cores)
     return np.array([all((download(x) == 1).all() for x in neighbours)], np.float32), np.ones(1)
+
+
+@probe.case("HEIGHT", "WIDTH", tolerance=0)
+def neighbours_of_a_pool(t: Rig, shards: str) -> Outcome:
+    """The result is whether one pool's output outlives the same pool's next."""
+    x, scheme = t.up(flat(t.normal(1, 12, 15, 64)), layout="row_major"), f"{shards}_SHARDED"
+    arguments = x, 1, 12, 15, 64, (3, 3), (2, 2), (1, 1), (1, 1)
+    first = t.ttnn.max_pool2d(*arguments, applied_shard_scheme=getattr(t.ttnn.TensorMemoryLayout, scheme))
+    before = download(first)
+    t.ttnn.max_pool2d(*arguments, applied_shard_scheme=getattr(t.ttnn.TensorMemoryLayout, scheme))
+    return np.array([(download(first) == before).all()], np.float32), np.ones(1)
+
+
+@probe.sweep([1, 3], ["float32", "bfloat16"], ["L1", "DRAM"])
+def row_major_output(t: Rig, kernel: int, dtype: str, memory: str) -> Outcome:
+    slices, dtypes = t.ttnn.Conv2dL1FullSliceConfig if memory == "L1" else None, (dtype, dtype, dtype)
+    return convolve(
+        t, "HiFi3+fp32+l1", (64, 32), kernel=kernel, dtypes=dtypes, slices=slices, output_layout="row_major"
+    )
 
 
 @probe.case()

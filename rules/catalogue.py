@@ -64,6 +64,14 @@ IDLE_CORES = Rule(
     release="0.76.0",
     in_emulator=RAISES,
 )
+NARROW_POOL_SHARDS = Rule(
+    "pool-narrow-shards",
+    "Pooling into row-major shards of 16 channels, as ttnn does for small images: it overwrites the next tensor in L1",
+    "`pool.max_pool2d`, or `output_layout=TILE_LAYOUT`. Only `ttport check` sees it where ttnn picks the sharding",
+    "P6",
+    "neighbours_of_a_pool[WIDTH]",
+    in_emulator=RAISES,
+)
 PAD_VALUE = Rule(
     "pad-float32-value",
     "`pad` of row-major float32 with anything but zero",
@@ -114,6 +122,7 @@ RULES = [
     MASK_PADDING,
     SOFTMAX_PADDING,
     IDLE_CORES,
+    NARROW_POOL_SHARDS,
     PAD_VALUE,
     GROUP_NORM_PADDING,
     Rule(

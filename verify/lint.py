@@ -58,6 +58,11 @@ def _cancels(call: Call) -> bool:
     return bool(config and config.fp32_dest_acc_en and config.math_fidelity.name == "HiFi4")
 
 
+def _has_narrow_shards(call: Call) -> bool:
+    result, shards = call.first_result, call.first_result.memory_config().shard_spec
+    return bool(shards and result.layout.name == "ROW_MAJOR" and shards.shape[1] == 16 < result.shape[-1])
+
+
 # By rule: the ops that can break it, and whether a call does.
 _CHECKS: dict[str, tuple[tuple[str, ...], Callable[[Call], Any]]] = {
     "attention-mask-padding": (
@@ -67,6 +72,7 @@ _CHECKS: dict[str, tuple[tuple[str, ...], Callable[[Call], Any]]] = {
     "attention-approximates": (("scaled_dot_product_attention",), lambda _: True),
     "bfloat16-accumulator": (("matmul", "linear"), lambda call: _by_default(call) and not _is(call.result, "FLOAT32")),
     "conv-defaults": (("conv2d",), lambda call: _by_default(call) and not _is(call.first_result, "FLOAT32")),
+    "pool-narrow-shards": (("max_pool2d", "avg_pool2d"), _has_narrow_shards),
     "softmax-defaults": (("softmax",), _by_default),
     "wormhole-cancellation": (("matmul", "linear", "conv2d"), _cancels),
     "bfloat16-grid": (

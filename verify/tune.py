@@ -34,7 +34,7 @@ class Tuned:
     plan: Plan
     work: Work
     work_before: Work  # with the port's own plan
-    searched: Agreement
+    searched: float  # the share that it keeps of the first photos' detections, over the nearby thresholds
     confirmed: Agreement
     rejected: int  # how many cheaper plans the second set of photos turned down
 
@@ -175,6 +175,6 @@ def tune(
         confirmed = confirm(plan, needed)
         report(f"the other photos {'confirm' if confirmed else 'turn down'} {work_of(plan).share_of_hifi4:.1%}")
         if confirmed:
-            on_first = (searched(plan) or judge(plan, 0) or [])[len(_NEARBY) // 2]
+            on_first = sum(searched(plan) or judge(plan, 0) or [], Agreement()).share
             return Tuned(plan, work_of(plan), sum(before.values(), Work()), on_first, confirmed[0], rejected)
     raise TTPortError(f"not even the port's own plan keeps {needed:.1%} of the detections; ask for less")

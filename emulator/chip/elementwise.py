@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from ttport.emulator.chip.jit import compile_loop, on_threads, threads_for
-from ttport.emulator.chip.lanes import WIDTH, Lanes, Word, traced
+from ttport.emulator.chip.lanes import WIDTH, Lanes, Word, call_at, traced
 
 _MOST_OPERANDS = 5
 _CYCLES_PER_VALUE = 4
@@ -45,9 +45,10 @@ def apply(
     for row, array in zip(walk, arrays, strict=False):
         row[0] = array.__array_interface__["data"][0]
         row[5 - array.ndim :] = [step * (size > 1) for size, step in zip(array.shape, array.strides, strict=True)]
-    loop = _compiled(function, tuple(walk[1 : len(arrays), 4] > 0), tuple(settings.items()))
+    along_row = _compiled(function, tuple((walk[1 : len(arrays), 4] > 0).tolist()), tuple(settings.items()))
+    loop = functools.partial(_walker(), along_row.address, walk, *grid[1:])
     rows, threads = math.prod(grid[:3]), threads_for(result.size * _CYCLES_PER_VALUE)
-    on_threads(threads, lambda i: loop(walk, *grid[1:], rows * i // threads, rows * (i + 1) // threads))
+    on_threads(threads, lambda i: loop(rows * i // threads, rows * (i + 1) // threads))
     return result
 
 
@@ -70,35 +71,38 @@ def _walkable(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 @functools.cache
 def _compiled(function: Callable[..., Lanes], dense: tuple[bool, ...], settings: tuple[tuple[str, Any], ...]) -> Any:
-    def step(out: Word, *operands: Word) -> None:
-        lanes = [word.load(count=WIDTH if is_dense else 1) for word, is_dense in zip(operands, dense, strict=False)]
-        out.store(0, function(*lanes, **dict(settings)))
+    def step(at: Word, out: Word, *operands: Word) -> None:
+        pairs = zip(operands, dense, strict=False)
+        lanes = [(word + at).load() if is_dense else word.load(count=1) for word, is_dense in pairs]
+        (out + at).store(0, function(*lanes, **dict(settings)))
 
-    variant = f"{Path(inspect.getfile(function)).read_bytes()!r} {function.__name__} {[*map(bool, dense)]} {settings}"
-    signature = types.void(types.int64[:, ::1], *[types.int64] * 5)
-    return compile_loop(_over_rows, variant, signature, _step=traced(step))
+    variant = f"{Path(inspect.getfile(function)).read_bytes()!r} {function.__name__} {dense} {settings}"
+    return compile_loop(_along_row, variant, types.void(*[types.int64] * 7), for_c=True, _step=traced(step))
 
 
-def _over_rows(walk: np.ndarray, depth: int, height: int, width: int, first_row: int, stop_row: int) -> None:
-    block, plane, line = first_row // (height * depth), first_row // height % depth, first_row % height
-    for _ in range(first_row, stop_row):
+def _along_row(size: int, out: int, a: int, b: int, c: int, d: int, e: int) -> None:
+    at = 0
+    while at < size:
+        _step((at, out, a, b, c, d, e))
+        at += 4 * WIDTH
+
+
+@functools.cache
+def _walker() -> Any:
+    """One for all functions, so that each has only its row to compile."""
+    return compile_loop(_over_rows, "", types.void(types.int64, types.int64[:, ::1], *[types.int64] * 5))
+
+
+def _over_rows(along_row: int, walk: np.ndarray, depth: int, height: int, width: int, first: int, stop: int) -> None:
+    block, plane, line = first // (height * depth), first // height % depth, first % height
+    for _ in range(first, stop):
         out = walk[0, 0] + block * walk[0, 1] + plane * walk[0, 2] + line * walk[0, 3]
         a = walk[1, 0] + block * walk[1, 1] + plane * walk[1, 2] + line * walk[1, 3]
         b = walk[2, 0] + block * walk[2, 1] + plane * walk[2, 2] + line * walk[2, 3]
         c = walk[3, 0] + block * walk[3, 1] + plane * walk[3, 2] + line * walk[3, 3]
         d = walk[4, 0] + block * walk[4, 1] + plane * walk[4, 2] + line * walk[4, 3]
         e = walk[5, 0] + block * walk[5, 1] + plane * walk[5, 2] + line * walk[5, 3]
-        for x in range(0, width, WIDTH):
-            _step(
-                (
-                    out + 4 * x,
-                    a + x * walk[1, 4],
-                    b + x * walk[2, 4],
-                    c + x * walk[3, 4],
-                    d + x * walk[4, 4],
-                    e + x * walk[5, 4],
-                )
-            )
+        call_at((along_row, 4 * width, out, a, b, c, d, e))
         line += 1
         if line == height:
             line, plane = 0, plane + 1

@@ -16,13 +16,19 @@ from ttport.rules import platforms
 _WORTH_A_THREAD = 400_000  # in CPU cycles: several times the cost of waking one
 
 
-def compile_loop(template: Callable[..., Any], variant: str, signature: Any = None, **names: Any) -> Any:
-    """Compile ``template`` with ``names`` among its globals. ``variant`` must identify what they hold."""
+def compile_loop(
+    template: Callable[..., Any], variant: str, signature: Any = None, for_c: bool = False, **names: Any
+) -> Any:
+    """Compile ``template`` with ``names`` among its globals. ``variant`` must identify what they hold.
+
+    A function ``for_c`` compiles sooner, but only ``call_at`` can call it.
+    """
     function = types.FunctionType(template.__code__, {**template.__globals__, **names})
     # Numba files its cache under this name, and itself notices changes to the template's own file only.
     digest = hashlib.sha256(f"{_source_digest()} {variant}".encode()).hexdigest()[:20]
     function.__qualname__ = f"{template.__name__}_{digest}"
-    return numba.njit(signature, nogil=True, cache=True, error_model="numpy")(function)
+    compiler = numba.cfunc if for_c else functools.partial(numba.njit, nogil=True)
+    return compiler(signature, cache=True, error_model="numpy")(function)
 
 
 @functools.cache

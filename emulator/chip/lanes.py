@@ -158,6 +158,9 @@ class Word:
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
 
+    def __add__(self, other: Word) -> Word:
+        return Word(self.builder, self.builder.add(self.value, other.value))
+
     def _pointer(self, offset: int, count: int) -> Any:
         address = self.builder.add(self.value, self.value.type(4 * offset))
         return self.builder.inttoptr(address, ir.VectorType(_I32, count).as_pointer())
@@ -202,3 +205,10 @@ def traced(function: Callable[..., None]) -> Any:
         return types.void(words), generate
 
     return call
+
+
+@traced
+def call_at(address: Word, *arguments: Word) -> None:
+    """Call the C function at ``address``, which takes integers and returns nothing."""
+    kind = ir.FunctionType(ir.VoidType(), [word.value.type for word in arguments]).as_pointer()
+    address.builder.call(address.builder.inttoptr(address.value, kind), [word.value for word in arguments])

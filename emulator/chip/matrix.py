@@ -65,12 +65,13 @@ class Rows:
     values: np.ndarray
     starts: np.ndarray  # [batch, rows]
     groups: np.ndarray
+    equal_from: int | None = None  # the rows from this one on are all the same, as tile padding mostly is
 
     @classmethod
-    def of(cls, matrices: np.ndarray) -> "Rows":
+    def of(cls, matrices: np.ndarray, equal_from: int | None = None) -> "Rows":
         batch, rows, inner = matrices.shape
         starts = np.arange(0, matrices.size, inner).reshape(batch, rows)
-        return cls(np.ascontiguousarray(matrices), starts, np.arange(0, inner, GROUP))
+        return cls(np.ascontiguousarray(matrices), starts, np.arange(0, inner, GROUP), equal_from)
 
 
 def multiply(
@@ -81,10 +82,11 @@ def multiply(
     ``right`` is float32 ``[batch or 1, inner, columns]``. Inner is a multiple of 32, columns of 16, and rows of 2.
     """
     right = np.ascontiguousarray(right)
-    (batch, rows), (_, inner, columns) = left.starts.shape, right.shape
+    starts = left.starts if left.equal_from is None else left.starts[:, : (left.equal_from // ROWS + 1) * ROWS]
+    (batch, all_rows), rows, (_, inner, columns) = left.starts.shape, starts.shape[1], right.shape
     sums = partial_sums or PartialSums(inner // TILE, FP32)
-    out = np.empty((batch, rows, columns), np.float32)
-    threads = threads_for(out.size * inner * phases / 8)
+    out = np.empty((batch, all_rows, columns), np.float32)
+    threads = threads_for(starts.size * columns * inner * phases / 8)
     task_rows, task_columns = _task_shape(batch, rows, columns, threads)
     tasks = iter(
         [
@@ -94,7 +96,7 @@ def multiply(
             for column in range(0, columns, task_columns)
         ]
     )
-    starts, values_at, right_at, out_at = left.starts, *(x.ctypes.data for x in (left.values, right, out))
+    values_at, right_at, out_at = (x.ctypes.data for x in (left.values, right, out))
     kept_bits = -1 if sums.reloaded_whole else TF32_BITS
     fast = _compiled(accumulator, sums.dtype, anywhere=False)
 
@@ -107,7 +109,7 @@ def multiply(
                 left.groups,
                 values_at,
                 right_at + 4 * (b % len(right) * inner * columns + column),
-                out_at + 4 * ((b * rows + row) * columns + column),
+                out_at + 4 * ((b * all_rows + row) * columns + column),
                 min(task_columns, columns - column),
                 columns,
                 phases,
@@ -119,6 +121,7 @@ def multiply(
                 _compiled(accumulator, sums.dtype, anywhere=True)(*arguments)
 
     on_threads(threads, work)
+    out[:, rows:] = out[:, rows - 1 : rows]
     return out
 
 

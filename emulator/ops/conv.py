@@ -171,6 +171,8 @@ def conv2d(
         _prepared_bias(bias_tensor, dtypes[1], problem.out_channels, device),
     )
     result = (_as_matmul if is_matmul else _over_patches)(x, weights, bias, problem, config)
+    if config.output_layout is Layout.ROW_MAJOR and dtypes[2] is FP32 and memory.is_sharded() and not is_matmul:
+        result = result.like(apply(formats.unpack, result.data))  # the kernel reads its own result back, to untilize it
     result = to_layout(result, config.output_layout)
     result = result.like(result.data, memory_config=memory_config or memory)
 
@@ -278,7 +280,7 @@ def _over_patches(
     sums = partial_sums(len(blocks), blocks.shape[1] * GROUP // TILE, stored, packer_adds, bias is not None, False)
     if not math.fp32 and stored in (BF16, FP32) and not packer_adds:
         sums = None  # a bf16 sum comes back as it left
-    rows = matrix.Rows(image, starts[None], blocks.ravel())
+    rows = matrix.Rows(image, starts[None], blocks.ravel(), equal_from=window.pixels)
     totals = matrix.multiply(rows, weights.data[0], math.phases, math.accumulator, sums)
     bias_row = None if bias is None else bias.data[0, 0, :1]
     data = finish(totals, bias_row, stored, math, Activation.of(config.activation), dtype)

@@ -1,5 +1,6 @@
 """matmul and linear."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -185,9 +186,12 @@ def _product(a: Tensor, b: Tensor, mode: Math, sums: matrix.PartialSums | None) 
         left = left.copy()
         left[..., a.shape[-1] :] = 0
     right = right.reshape(-1, *b.padded_shape[-2:])
-    rows = matrix.Rows.of(left.reshape(-1, *left.shape[-2:]) if len(right) > 1 else left.reshape(1, -1, left.shape[-1]))
+    padding = left[..., a.shape[-2] :, :].view(np.int32)
+    equal_from = a.shape[-2] if padding.size and (padding == padding[..., :1, :]).all() else None
+    height = left.shape[-2] if equal_from or len(right) > 1 else left.size // left.shape[-1]
+    rows = matrix.Rows.of(left.reshape(-1, height, left.shape[-1]), equal_from)
     if len(rows.starts) < len(right):
-        rows = matrix.Rows(rows.values, rows.starts.repeat(len(right), 0), rows.groups)
+        rows = dataclasses.replace(rows, starts=rows.starts.repeat(len(right), 0))
     return matrix.multiply(rows, right, mode.phases, mode.accumulator, sums)
 
 

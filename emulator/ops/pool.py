@@ -11,20 +11,24 @@ from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, L1_HEIGHT_SHARDED_MEMORY_CONFIG, MemoryConfig
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, L1_HEIGHT_SHARDED_MEMORY_CONFIG, WIDTH, MemoryConfig
 from ttport.emulator.ops.movement import reshape
 from ttport.emulator.ops.window import Window
 from ttport.emulator.registry import exact, modelled, op, require
 from ttport.emulator.tensor import Tensor, whole_tiles, with_padding
+from ttport.rules import catalogue
 
 
-def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout) -> None:
+def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout, scheme: Any) -> None:
     require(x.device(), "the tensor must be on the device")
     require(x.dtype in (BF16, DataType.BFLOAT8_B), "needs bfloat16 or bfloat8_b")
     require(layout is Layout.TILE or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
     limits = [size // 2 for size in window.kernel for _ in range(2)]
     require(all(p <= limit for p, limit in zip(window.padding, limits, strict=True)), "padding is over half the kernel")
     modelled(dtype is not FP32, "pooling into float32")
+    columns, rows = x.platform.chip.grid
+    narrow = scheme is WIDTH and layout is Layout.ROW_MAJOR and 16 < x.shape[-1] <= 16 * columns * rows
+    catalogue.NARROW_POOL_SHARDS.enforce(x.platform, narrow)
 
 
 def _result(
@@ -66,7 +70,7 @@ def max_pool2d(
     config_tensor_in_dram: bool = False,
 ) -> Tensor:
     window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, dilation)
-    _checked(input_tensor, window, dtype, output_layout)
+    _checked(input_tensor, window, dtype, output_layout, applied_shard_scheme)
     window = window.with_ceil_mode() if ceil_mode else window
     largest = window.padded_image(input_tensor, channels, whole_tiles(channels), -np.inf)
     for axis in (0, 1):  # down the rows, then along them
@@ -105,7 +109,7 @@ def avg_pool2d(
 ) -> Tensor:
     """Each patch is multiplied by the divisor's reciprocal, cut to bf16, on the matrix unit."""
     window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, (1, 1))
-    _checked(input_tensor, window, dtype, output_layout)
+    _checked(input_tensor, window, dtype, output_layout, applied_shard_scheme)
     counted = np.ones((batch_size, *(window.padded if count_include_pad else window.size)), np.float32)
     before, window = window, window.with_ceil_mode() if ceil_mode else window
     taps, (top, _, left, _) = window.taps().ravel(), (0, 0, 0, 0) if count_include_pad else before.padding

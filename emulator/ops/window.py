@@ -1,5 +1,6 @@
 """The geometry that convolution and pooling share."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -41,7 +42,7 @@ class Window:
     def padded(self) -> tuple[int, int]:
         return self.size[0] + sum(self.padding[:2]), self.size[1] + sum(self.padding[2:])
 
-    @property
+    @functools.cached_property
     def output(self) -> tuple[int, ...]:
         axes = zip(self.padded, self.kernel, self.stride, self.dilation, strict=True)
         return tuple((size - dilation * (kernel - 1) - 1) // stride + 1 for size, kernel, stride, dilation in axes)
@@ -52,12 +53,12 @@ class Window:
 
     def corners(self) -> np.ndarray:
         """For each output pixel, the index of its patch's first pixel among the padded input's."""
-        image, row, column = np.ogrid[: self.batch, : self.output[0], : self.output[1]]
+        image, row, column = np.indices((self.batch, *self.output), sparse=True)
         return ((image * self.padded[0] + row * self.stride[0]) * self.padded[1] + column * self.stride[1]).ravel()
 
     def taps(self) -> np.ndarray:
         """``[kernel height, kernel width]``: each pixel of a patch, counted from its first."""
-        row, column = np.ogrid[: self.kernel[0], : self.kernel[1]]
+        row, column = np.indices(self.kernel, sparse=True)
         return row * self.dilation[0] * self.padded[1] + column * self.dilation[1]
 
     def padded_image(self, x: Tensor, channels: int, width: int, fill: float = 0.0) -> np.ndarray:
