@@ -5,16 +5,19 @@ same kind. On the device the work is done on *planes*, ``[batch, 4, 1, N]``, whe
 tiles and can be sliced and broadcast freely.
 """
 
-from collections.abc import Callable
+import itertools
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
+from ttport.common.jit import compiled
 from ttport.common.memory import place
 from ttport.common.tensors import Tensor, api, as_array, is_device_tensor, narrow, permute, same_kind, tiled
 from ttport.rules.errors import BadInputError
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
+_XYXY, _XYWH = 0, 1
 
 
 def require_float32(x: Tensor, what: str = "coordinates") -> Tensor:
@@ -47,32 +50,49 @@ def host_boxes(boxes: Any) -> np.ndarray:
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
 
 
-def _on_halves(boxes: Any, function: Callable[[Any, Any], tuple[Any, Any]]) -> Any:
-    if is_device_tensor(boxes):
-        return from_planes(api(boxes).concat(list(function(*halves(to_planes(boxes)))), 1))
-    array = host_boxes(boxes)
-    return same_kind(np.concatenate(function(array[..., :2], array[..., 2:]), -1), boxes)
+@register_jitable
+def _converted(a: Any, b: Any, source: int, wanted: int, half: Any) -> tuple[Any, Any]:
+    """One axis of a box, as numbers or as planes."""
+    if source == wanted:
+        return a, b
+    low, high = (a, b) if source == _XYXY else (a, a + b) if source == _XYWH else (a - b * half, a + b * half)
+    return (low, high) if wanted == _XYXY else (low if wanted == _XYWH else (low + high) * half, high - low)
+
+
+@compiled
+def _convert(boxes: np.ndarray, source: int, wanted: int) -> np.ndarray:
+    result, half = np.empty_like(boxes), boxes.dtype.type(0.5)
+    given, out = boxes.reshape(-1), result.reshape(-1)
+    for n in range(len(given) // 4):
+        out[4 * n], out[4 * n + 2] = _converted(given[4 * n], given[4 * n + 2], source, wanted, half)
+        out[4 * n + 1], out[4 * n + 3] = _converted(given[4 * n + 1], given[4 * n + 3], source, wanted, half)
+    return result
 
 
 def box_convert(boxes: Any, in_fmt: str, out_fmt: str) -> Any:
     """Between corners ("xyxy"), corner and size ("xywh"), and centre and size ("cxcywh")."""
     if in_fmt not in FORMATS or out_fmt not in FORMATS:
         raise BadInputError(f"cannot convert {in_fmt!r} to {out_fmt!r}; the formats are {', '.join(FORMATS)}")
+    source, wanted = FORMATS.index(in_fmt), FORMATS.index(out_fmt)
+    if is_device_tensor(boxes):
+        return from_planes(api(boxes).concat([*_converted(*halves(to_planes(boxes)), source, wanted, 0.5)], 1))
+    return same_kind(_convert(np.ascontiguousarray(host_boxes(boxes)), source, wanted), boxes)
 
-    def convert(a: Any, b: Any) -> tuple[Any, Any]:
-        if in_fmt == out_fmt:
-            return a, b
-        low, high = (a, b) if in_fmt == "xyxy" else (a, a + b) if in_fmt == "xywh" else (a - b * 0.5, a + b * 0.5)
-        return (low, high) if out_fmt == "xyxy" else (low if out_fmt == "xywh" else (low + high) * 0.5, high - low)
 
-    return _on_halves(boxes, convert)
+@compiled
+def _clip(boxes: np.ndarray, height: float, width: float) -> np.ndarray:
+    result, number = np.empty_like(boxes), boxes.dtype.type
+    given, out = boxes.reshape(-1), result.reshape(-1)
+    for n in range(len(given) // 2):
+        out[2 * n] = np.minimum(np.maximum(given[2 * n], number(0)), number(width))
+        out[2 * n + 1] = np.minimum(np.maximum(given[2 * n + 1], number(0)), number(height))
+    return result
 
 
 def clip_boxes(boxes: Any, height: float, width: float) -> Any:
     """xyxy, to an image."""
     if not is_device_tensor(boxes):
-        array = host_boxes(boxes)
-        return same_kind(array.clip(0, np.array([width, height] * 2, array.dtype)), boxes)
+        return same_kind(_clip(np.ascontiguousarray(host_boxes(boxes)), float(height), float(width)), boxes)
     ttnn, planes = api(boxes), to_planes(boxes)
     clipped = [ttnn.clamp(narrow(planes, 1, i, 1), 0.0, float(limit)) for i, limit in enumerate([width, height] * 2)]
     return from_planes(ttnn.concat(clipped, 1))
@@ -99,10 +119,26 @@ def box_iou(a: Any, b: Any) -> Any:
         ttnn = api(a)
         overlap, union = overlap_and_union(to_planes(a), to_planes(b))
         return ttnn.squeeze(ttnn.divide(overlap, ttnn.maximum(union, float(np.finfo(np.float32).tiny))), 1)
-    rows, columns = np.moveaxis(host_boxes(a), -1, 0)[..., :, None], np.moveaxis(host_boxes(b), -1, 0)[..., None, :]
-    overlap, height = (np.minimum(rows[i + 2], columns[i + 2]) - np.maximum(rows[i], columns[i]) for i in (0, 1))
-    np.multiply(np.maximum(overlap, 0, out=overlap), np.maximum(height, 0, out=height), out=overlap)
-    row_areas, column_areas = ((x[2] - x[0]) * (x[3] - x[1]) for x in (rows, columns))
-    union = np.add(row_areas, column_areas, out=height)
-    union -= overlap
-    return same_kind(np.divide(overlap, union, out=overlap, where=overlap > 0), a)
+    rows, columns = host_boxes(a), host_boxes(b)
+    if min(rows.ndim, columns.ndim) < 2:
+        raise BadInputError(f"boxes must be [..., N, 4], not {list(rows.shape)} and {list(columns.shape)}")
+    batch = () if rows.ndim == columns.ndim == 2 else np.broadcast_shapes(rows.shape[:-2], columns.shape[:-2])
+    if batch:
+        rows, columns = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (rows, columns))
+    out = np.empty((*batch, rows.shape[-2], columns.shape[-2]), np.promote_types(rows.dtype, columns.dtype))
+    for at in itertools.product(*map(range, batch)):
+        _iou(np.ascontiguousarray(rows[at], out.dtype), np.ascontiguousarray(columns[at].T, out.dtype), out[at])
+    return same_kind(out, a)
+
+
+@compiled
+def _iou(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    lefts, tops, rights, bottoms, zero = columns[0], columns[1], columns[2], columns[3], out.dtype.type(0)
+    for i in range(len(rows)):
+        left, top, right, bottom, line = rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], out[i]
+        area = (right - left) * (bottom - top)
+        for j in range(len(line)):
+            width, height = min(right, rights[j]) - max(left, lefts[j]), min(bottom, bottoms[j]) - max(top, tops[j])
+            overlap = max(width, zero) * max(height, zero)
+            union = area + (rights[j] - lefts[j]) * (bottoms[j] - tops[j]) - overlap
+            line[j] = overlap / union if overlap > 0 else zero

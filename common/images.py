@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from ttport.common.jit import compiled
 from ttport.rules.errors import BadInputError
 
+Taps = tuple[np.ndarray, np.ndarray, np.ndarray]
 MAX_PIXELS = 150_000_000
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp"}
@@ -58,7 +60,10 @@ def _in_rgb(image: Image.Image) -> Image.Image:
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+        deep = np.asarray(image)
+        image = Image.fromarray(
+            np.where(deep == image.info.get("transparency", -1), 255, np.rint(deep / 257)).astype(np.uint8)
+        )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -77,37 +82,65 @@ def fit_size(size: tuple[int, int], shortest: int, longest: int) -> tuple[int, i
     return fitted if size[0] < size[1] else (fitted[1], fitted[0])
 
 
+def _taps(size: int, wanted: int, channels: int, dtype: type) -> Taps:
+    """For each new value along an axis: the old values before and after it, and its share of the second."""
+    source = ((np.arange(wanted) + 0.5) * (size / wanted) - 0.5).astype(dtype)
+    first = np.floor(source)
+    before, after = (np.add.outer(x.clip(0, size - 1) * channels, range(channels)).ravel() for x in (first, first + 1))
+    return before.astype(np.uint32), after.astype(np.uint32), (source - first).astype(np.float32).repeat(channels)
+
+
 def stretch(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     """8-bit ``[H, W, C]`` resized as OpenCV's default does: bilinear in fixed point, with no antialiasing."""
+    rows, columns = (
+        _taps(len(pixels), height, 1, np.float32),
+        _taps(pixels.shape[1], width, pixels.shape[2], np.float32),
+    )
+    return _in_fixed_point(pixels.reshape(len(pixels), -1), rows, columns).reshape(height, width, -1)
 
-    def taps(size: int, wanted: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        source = ((np.arange(wanted) + 0.5) * (size / wanted) - 0.5).astype(np.float32)
-        first = np.floor(source).astype(np.intp)
-        return first.clip(0, size - 1), (first + 1).clip(0, size - 1), np.rint((source - first) * 2048).astype(np.int32)
 
-    (above, below, down), (left, right, across) = taps(pixels.shape[0], height), taps(pixels.shape[1], width)
-    across, total = across[:, None], np.array(2, np.int32)
-    for rows, weight in ((pixels[above], 2048 - down), (pixels[below], down)):
-        mixed = rows.take(left, 1) * (2048 - across) + rows.take(right, 1) * across
-        total = total + ((mixed >> 4) * weight[:, None, None] >> 16)
-    return (total >> 2).astype(np.uint8)
+@compiled
+def _in_fixed_point(pixels: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
+    left, right, across = columns[0], columns[1], np.rint(columns[2] * 2048).astype(np.int32)
+    out = np.empty((len(rows[0]), len(left)), np.uint8)
+    for y in range(len(out)):
+        above, below, down = pixels[rows[0][y]], pixels[rows[1][y]], np.int32(np.rint(rows[2][y] * 2048))
+        for x in range(len(left)):
+            upper = above[left[x]] * (2048 - across[x]) + above[right[x]] * across[x]
+            lower = below[left[x]] * (2048 - across[x]) + below[right[x]] * across[x]
+            out[y, x] = ((upper >> 4) * (2048 - down) >> 16) + ((lower >> 4) * down >> 16) + 2 >> 2
+    return out
 
 
 def interpolate(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
     """``[H, W, C]`` resized to float32 as torch's bilinear mode does, with no antialiasing."""
-    for axis, wanted in enumerate((height, width)):
-        size = pixels.shape[axis]
-        source = ((np.arange(wanted) + 0.5) * (size / wanted) - 0.5).clip(0)
-        first = source.astype(np.intp)
-        share = (source - first).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-        pixels = pixels.take(first, axis) * (1 - share) + pixels.take(first + 1, axis, mode="clip") * share
-    return pixels
+    rows, columns = (
+        _taps(len(pixels), height, 1, np.float64),
+        _taps(pixels.shape[1], width, pixels.shape[2], np.float64),
+    )
+    return _in_float32(pixels.reshape(len(pixels), -1), rows, columns).reshape(height, width, -1)
+
+
+@compiled
+def _in_float32(pixels: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
+    (left, right, across), one = columns, np.float32(1)
+    out, line = np.empty((len(rows[0]), len(left)), np.float32), np.empty(pixels.shape[1], np.float32)
+    for y in range(len(out)):
+        above, below, down = pixels[rows[0][y]], pixels[rows[1][y]], rows[2][y]
+        for x in range(len(line)):
+            line[x] = np.float32(above[x]) * (one - down) + np.float32(below[x]) * down
+        for x in range(len(left)):
+            out[y, x] = line[left[x]] * (one - across[x]) + line[right[x]] * across[x]
+    return out
 
 
 def normalize(pixels: np.ndarray | Image.Image, mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
     """8-bit ``[..., 3]`` to float32 ``(pixels / 255 - mean) / std``."""
-    result = np.multiply(np.asarray(pixels), 1 / (255 * np.array(std)), dtype=np.float32)
-    result -= (np.array(mean) / std).astype(np.float32)
+    pixels = np.asarray(pixels)
+    row = pixels.shape[-2:]  # NumPy is slow on constants that repeat every three values
+    scale, shift = (np.full(row, x, np.float32) for x in (1 / (255 * np.array(std)), np.array(mean) / std))
+    result = np.multiply(pixels, scale, dtype=np.float32)
+    result -= shift
     return result
 
 

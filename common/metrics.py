@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ttport.common.jit import compiled
 from ttport.common.tensors import as_array
 from ttport.rules.errors import BadInputError
 
@@ -29,21 +30,49 @@ def compare(actual: Any, expected: Any) -> Comparison:
     actual, expected = as_array(actual), as_array(expected)
     if actual.shape != expected.shape:
         raise BadInputError(f"cannot compare shape {actual.shape} with {expected.shape}")
-    same = same_bits(actual, expected)
-    finite = np.isfinite(actual) & np.isfinite(expected)
-    got, wanted = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
-    error = got - wanted
-    return Comparison(
-        pcc=_correlation(got, wanted),
-        rrmse=_ratio(math.sqrt(error @ error), math.sqrt(wanted @ wanted)),
-        typical=_ratio(float(np.median(np.abs(error))), math.sqrt(wanted @ wanted / len(wanted)))
-        if len(wanted)
-        else 0.0,
-        max_error=float(np.abs(error).max(initial=0)),
-        bias=_ratio(float(error @ np.sign(wanted)), float(np.abs(wanted).sum())),
-        equal_bits=float(same.mean()) if same.size else 1.0,
-        bad_values=int(np.count_nonzero(~finite & ~same)),
+    same, finite = same_bits(actual, expected).ravel(), (np.isfinite(actual) & np.isfinite(expected)).ravel()
+    got, wanted = actual.ravel(), expected.ravel()
+    if (count := np.count_nonzero(finite)) < len(finite):
+        got, wanted = got[finite], wanted[finite]
+    kind = np.float32 if got.dtype == wanted.dtype == np.float32 else np.float64
+    errors, pcc, squared_error, squared, growth, magnitude = _sums(
+        got.astype(kind, copy=False), wanted.astype(kind, copy=False)
     )
+    median, largest = _median_and_largest(errors) if count else (0.0, 0.0)
+    return Comparison(
+        pcc=pcc,
+        rrmse=_ratio(math.sqrt(squared_error), math.sqrt(squared)),
+        typical=_ratio(median, math.sqrt(squared / max(count, 1))),
+        max_error=largest,
+        bias=_ratio(growth, magnitude),
+        equal_bits=np.count_nonzero(same) / same.size if same.size else 1.0,
+        bad_values=len(finite) - int(np.count_nonzero(finite | same)),
+    )
+
+
+@compiled(fastmath={"reassoc"})
+def _sums(got: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, float, float, float, float, float]:
+    """Each error's size, the correlation, and the sums of: error², wanted², error along wanted's sign, and |wanted|."""
+    errors = np.empty(len(got))
+    got_mean = wanted_mean = squared_error = squared = growth = magnitude = 0.0
+    for i in range(len(got)):
+        a, b = np.float64(got[i]), np.float64(wanted[i])
+        errors[i], got_mean, wanted_mean = abs(a - b), got_mean + a, wanted_mean + b
+        squared_error, squared = squared_error + (a - b) ** 2, squared + b * b
+        growth, magnitude = growth + (a - b if b > 0 else b - a if b < 0 else 0.0), magnitude + abs(b)
+    got_mean, wanted_mean = got_mean / len(got), wanted_mean / len(got)
+    together = got_spread = wanted_spread = 0.0
+    for i in range(len(got)):
+        a, b = got[i] - got_mean, wanted[i] - wanted_mean
+        together, got_spread, wanted_spread = together + a * b, got_spread + a * a, wanted_spread + b * b
+    spread = math.sqrt(got_spread) * math.sqrt(wanted_spread)
+    pcc = 1.0 if squared_error == 0 else min(max(together / spread, -1.0), 1.0) if spread else 0.0
+    return errors, pcc, squared_error, squared, growth, magnitude
+
+
+def _median_and_largest(values: np.ndarray) -> tuple[float, float]:
+    values.partition(middle := len(values) // 2)
+    return float(values[middle] + values[: len(values) - middle].max()) / 2, float(values[middle:].max())
 
 
 def same_bits(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -64,11 +93,3 @@ def ulps(actual: np.ndarray, expected: np.ndarray, significant_bits: int) -> np.
 
 def _ratio(part: float, whole: float) -> float:
     return part / whole if whole else math.inf if part else 0.0
-
-
-def _correlation(a: np.ndarray, b: np.ndarray) -> float:
-    if np.array_equal(a, b):
-        return 1.0
-    a, b = a - a.mean(), b - b.mean()
-    spread = math.sqrt(a @ a) * math.sqrt(b @ b)
-    return float(np.clip(a @ b / spread, -1, 1)) if spread else 0.0

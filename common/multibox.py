@@ -7,6 +7,7 @@ import numba
 import numpy as np
 
 from ttport.common.boxes import from_planes, halves, require_float32, to_planes
+from ttport.common.jit import compiled
 from ttport.common.tensors import (
     Device,
     Tensor,
@@ -68,10 +69,7 @@ def _exp(x: np.float32) -> np.float32:
     return np.float32(0) if x < -87 else value if x <= 88 else x * np.float32(np.inf)
 
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-
-
-@_compiled
+@compiled(fastmath={"contract"})
 def _decode(offsets: np.ndarray, anchors: np.ndarray, variances: np.ndarray, clip: bool, boxes: np.ndarray) -> None:
     half, (vx, vy, vw, vh) = np.float32(0.5), variances
     lowest, highest = (np.float32(0), np.float32(1)) if clip else (np.float32(-np.inf), np.float32(np.inf))
@@ -89,7 +87,7 @@ def _decode(offsets: np.ndarray, anchors: np.ndarray, variances: np.ndarray, cli
                 out[i] = lowest if out[i] < lowest else highest if out[i] > highest else out[i]
 
 
-@_compiled
+@compiled(fastmath={"contract"})
 def _softmax(logits: np.ndarray, threshold: np.float32, scores: np.ndarray) -> None:
     _, classes, count = logits.shape
     for image in range(len(logits)):

@@ -4,6 +4,7 @@ On the device only the *values* of ``ttnn.sort`` are used: its order of ties is 
 float32 on some releases, and ``ttnn.max`` rounds.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -84,22 +85,23 @@ def topk(scores: Any, k: int) -> tuple[Any, Any]:
     array = as_array(scores)
     if not 0 <= k <= array.shape[-1]:
         raise BadInputError(f"cannot take the best {k} of {array.shape[-1]}")
-    if np.isnan(array).any():
+    values, indices = (np.empty((*array.shape[:-1], k), dtype) for dtype in (array.dtype, np.int64))
+    for at in itertools.product(*map(range, array.shape[:-1])) if k else ():
+        indices[at] = best = _on_host(array[at], k)
+        values[at] = array[at][best]
+    return same_kind(values, scores, keep_dtype=True), same_kind(indices, scores)
+
+
+def _on_host(row: np.ndarray, k: int) -> np.ndarray:
+    """The k-th best of some groups' winners is a bar that few scores reach, and it is quicker to find."""
+    groups = min(len(row), max(4 * k, len(row) // 64))
+    winners = row[: len(row) // groups * groups].reshape(-1, groups).max(0)
+    winners.partition(groups - k)
+    candidates = (~(row < winners[groups - k])).nonzero()[0][::-1]  # with any NaN, which sorts last
+    best = candidates[row[candidates].argsort(kind="stable")[: -k - 1 : -1]]
+    if np.isnan(row[best[0]]):
         raise BadInputError("the scores hold NaN")
-    indices = (
-        _on_host(array.reshape(-1, array.shape[-1]), k).reshape(*array.shape[:-1], k)
-        if k
-        else array[..., :0].astype(np.int64)
-    )
-    return same_kind(np.take_along_axis(array, indices, -1), scores, keep_dtype=True), same_kind(indices, scores)
-
-
-def _on_host(rows: np.ndarray, k: int) -> np.ndarray:
-    indices = np.empty((len(rows), k), np.int64)
-    for row, lowest, out in zip(rows, np.partition(rows, -k)[:, -k], indices, strict=True):
-        candidates = np.flatnonzero(row >= lowest)[::-1]
-        out[:] = candidates[np.argsort(row[candidates], kind="stable")[: -k - 1 : -1]]
-    return indices
+    return best
 
 
 def _on_device(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:

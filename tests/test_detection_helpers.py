@@ -1,6 +1,7 @@
 """Boxes, priors, decoding, top-k and collation, against torch and torchvision."""
 
 import copy
+import dataclasses
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from ttport.common import collate
 from ttport.common.boxes import FORMATS, box_convert, box_iou, clip_boxes
 from ttport.common.detections import Detections
+from ttport.common.metrics import compare
 from ttport.common.multibox import multibox_transform_loc
 from ttport.common.priors import Level, make_priors
 from ttport.common.tensors import as_array, download, is_device_tensor, upload
@@ -151,3 +153,24 @@ def test_top_k_of_rows_too_wide_for_one_sort(device, rng, count, k):
     values, indices = map(download, topk(upload(scores, device, "float32"), k))
     np.testing.assert_array_equal(indices, np.argsort(-scores, kind="stable")[:, :k])
     np.testing.assert_array_equal(values, -np.sort(-scores)[:, :k])
+
+
+@given(st.integers(0, 99), st.integers(1, 3000), st.sampled_from([np.float32, np.float64, np.uint8, np.int64]))
+def test_host_top_k_is_a_stable_sort(seed, count, dtype):
+    rng = np.random.default_rng(seed)
+    scores, k = rng.integers(0, 200, (2, count)).astype(dtype), rng.integers(1, min(count, 60) + 1)
+    expected = torch.sort(torch.tensor(scores), descending=True, stable=True)
+    np.testing.assert_equal(topk(scores, k), [x[:, :k].numpy() for x in expected])
+    (spoilt := scores.astype(float))[1, rng.integers(count)] = np.nan
+    with pytest.raises(BadInputError, match="NaN"):
+        topk(spoilt, k)
+
+
+@given(st.integers(0, 99), st.integers(2, 300))
+def test_compare_gives_numpys_figures(seed, count):
+    found, expected = np.random.default_rng(seed).normal(3, 2, (2, count))
+    error, size = found - expected, np.sqrt(np.mean(expected**2))
+    sizes = np.sqrt(np.mean(error**2)) / size, np.median(abs(error)) / size, abs(error).max()
+    wanted = np.corrcoef(found, expected)[0, 1], *sizes, error @ np.sign(expected) / abs(expected).sum()
+    measured = compare(np.r_[found, np.nan, np.inf], np.r_[expected, 1, np.inf])
+    assert dataclasses.astuple(measured) == pytest.approx((*wanted, 1 / (count + 2), 1))

@@ -1,9 +1,10 @@
 import cv2
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 
 from ttport.common import images
 from ttport.common.files import atomic_write
@@ -27,6 +28,7 @@ def test_all_eight_orientations_come_upright(data):
         ("I;16", "png"),
         ("I;16", "TIF"),
         ("RGB", "webp"),
+        ("RGBA", "WEBP"),
     ],
 )
 def test_every_kind_of_file_gives_the_same_pixels(mode, suffix, tmp_path, rng):
@@ -34,6 +36,34 @@ def test_every_kind_of_file_gives_the_same_pixels(mode, suffix, tmp_path, rng):
     stored = Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(grey).convert(mode)
     stored.save(path := tmp_path / f"café 1.{suffix}", lossless=True)
     np.testing.assert_array_equal(load_image(path), np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize("mode", ["L", "CMYK"])
+def test_a_jpeg_in_another_colour_space(mode, tmp_path):
+    grey = load_image(images.sample_photo()).convert("L")
+    grey.convert(mode).save(path := tmp_path / "photo.JPEG", quality=98)
+    assert np.abs(np.asarray(load_image(path), int) - np.asarray(grey)[..., None]).mean() < 1
+
+
+@pytest.mark.parametrize(("mode", "clear"), [("RGBA", None), ("LA", None), ("P", 0), ("L", 0), ("I;16", 0)])
+def test_what_is_transparent_becomes_white(mode, clear, tmp_path):
+    Image.new(mode, (1, 1)).save(path := tmp_path / "dot.png", **({} if clear is None else {"transparency": clear}))
+    assert load_image(path).getpixel((0, 0)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+def test_16_bit_colour(suffix, tmp_path, rng):
+    pixels = rng.integers(0, 256, (5, 7, 3), np.uint8)
+    cv2.imwrite(path := str(tmp_path / f"deep.{suffix}"), pixels[..., ::-1].astype(np.uint16) * 257)
+    np.testing.assert_array_equal(load_image(path), pixels)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff", "webp"])
+def test_other_formats_come_upright_too(suffix, tmp_path, rng):
+    pixels, exif = rng.integers(0, 256, (5, 7, 3), np.uint8), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(pixels)).save(path := tmp_path / f"turned.{suffix}", exif=exif, lossless=True)
+    np.testing.assert_array_equal(load_image(path), pixels)
 
 
 def test_bad_photos_are_named(tmp_path, monkeypatch):
@@ -51,6 +81,13 @@ def test_bad_photos_are_named(tmp_path, monkeypatch):
 def test_stretch_is_opencvs_resize(shape):
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
     np.testing.assert_array_equal(stretch(pixels, 240, 320), cv2.resize(pixels, (320, 240)))
+
+
+@given(*[st.integers(1, 90)] * 4)
+def test_interpolate_is_torchs(rows, columns, height, width):
+    pixels = np.random.default_rng(0).integers(0, 256, (rows, columns, 3), np.uint8)
+    expected = torch.nn.functional.interpolate(torch.tensor(pixels.T)[None].double(), (width, height), mode="bilinear")
+    np.testing.assert_allclose(images.interpolate(pixels, height, width), expected[0].numpy().T, atol=1e-4)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

@@ -3,12 +3,13 @@
 import numba
 import numpy as np
 
+from ttport.common.jit import compiled
+
 BAD_BOXES, BAD_SCORES = -1, -2
 _FEW = 160  # up to here, a grid and a radix sort cost more than they save
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
-@_compiled
+@compiled
 def falling_order(scores: np.ndarray) -> np.ndarray:
     """A stable argsort, largest first."""
     count = len(scores)
@@ -54,7 +55,7 @@ def _beaten(held: np.ndarray, classes: np.ndarray, first: int, stop: int, box: t
     return hit
 
 
-@_compiled
+@compiled
 def _grid(boxes: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, float]:
     """For each axis: where cells start, cells per unit, and the largest side; their counts; and a box's reach.
 
@@ -91,7 +92,7 @@ def _cells_around(low: float, high: float, axis: tuple, reach: float) -> tuple[i
     return int(min(max(at - spread, 0.0), last)), int(min(at + spread, last))
 
 
-@_compiled
+@compiled
 def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, threshold: float, kept: np.ndarray) -> int:
     """Fill ``kept`` and return how many there are, or a BAD_ code. ``labels`` is empty for one class."""
     count, bad_boxes, bad_scores = len(scores), False, False
