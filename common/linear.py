@@ -34,7 +34,8 @@ class Linear:
             self.weight,
             bias=self.bias,
             activation="relu" if self.relu else None,
-            core_grid=x.device().core_grid if self.relu else None,  # without it, ttnn runs the ReLU as a second op
+            # Without it, ttnn runs the ReLU as a second op, and in L1 the bias too, which changes the bits.
+            core_grid=x.device().core_grid if self.relu or self.bias is not None else None,
             **_pinned(x, (*tuple(x.shape)[:-1], self.weight.shape[-1]), self.precision),
         )
 

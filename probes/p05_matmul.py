@@ -6,6 +6,7 @@ from ttport.probes import Outcome, Probe, Rig
 
 probe = Probe("P5", "Matmul", "A product's error follows from its fidelity, its accumulator and its blocking.")
 FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")
+OPERANDS = ("input", "weight", "output")
 
 
 @probe.sweep([*FIDELITIES, *(f"{fidelity}+fp32" for fidelity in FIDELITIES), "default"], tolerance=0.05)
@@ -102,6 +103,22 @@ def blocking_left_to_ttnn(t: Rig, why: str) -> Outcome:
     }
     left = ttnn.to_memory_config(t.up(a), memory.get(why, ttnn.DRAM_MEMORY_CONFIG))
     return ttnn.matmul(left, t.up(b), core_grid=ttnn.CoreGrid(y=2, x=2) if why == "core_grid" else None), a @ b
+
+
+@probe.sweep(["input", "weight", "output", "output+core_grid"], ["bfloat16", "float32"])
+def bias_with_l1(t: Rig, in_l1: str, dtype: str) -> Outcome:
+    """With anything in L1 and no grid or program, the bias is added by a second op."""
+    ttnn, (a, b, bias) = t.ttnn, (t.normal(*shape, dtype=dtype) for shape in ((70, 150), (150, 50), (1, 50)))
+    where = {name: ttnn.L1_MEMORY_CONFIG if name in in_l1 else ttnn.DRAM_MEMORY_CONFIG for name in OPERANDS}
+    result = ttnn.linear(
+        ttnn.to_memory_config(t.up(a, dtype), where["input"]),
+        ttnn.to_memory_config(t.up(b, dtype), where["weight"]),
+        bias=t.up(bias, dtype),
+        memory_config=where["output"],
+        core_grid=t.device.core_grid if "core_grid" in in_l1 else None,
+        compute_kernel_config=t.config("HiFi3+fp32"),
+    )
+    return result, a @ b + bias
 
 
 @probe.case(tolerance=0.05)

@@ -29,6 +29,7 @@ def convolve(
     slices: Any = None,
     cores: Any = None,
     output_layout: str = "tile",
+    memory: str = "DRAM",
 ) -> Outcome:
     ttnn, padding = t.ttnn, dilation * (kernel // 2)
     x = t.normal(*size, channels[0], dtype=dtypes[0])
@@ -36,7 +37,7 @@ def convolve(
     bias = t.normal(1, 1, 1, channels[1], dtype=dtypes[1])
     host_dtype = "float32" if dtypes[1] == "float32" else "bfloat16"
     result = ttnn.conv2d(
-        input_tensor=t.up(flat(x), dtypes[0], layout),
+        input_tensor=ttnn.to_memory_config(t.up(flat(x), dtypes[0], layout), getattr(ttnn, f"{memory}_MEMORY_CONFIG")),
         weight_tensor=t.host(weight, host_dtype),
         bias_tensor=t.host(bias, host_dtype) if with_bias else None,
         device=t.device,
@@ -148,6 +149,11 @@ def row_major_output(t: Rig, kernel: int, dtype: str, memory: str) -> Outcome:
     return convolve(
         t, "HiFi3+fp32+l1", (64, 32), kernel=kernel, dtypes=dtypes, slices=slices, output_layout="row_major"
     )
+
+
+@probe.case(1, 3)
+def input_in_l1(t: Rig, kernel: int) -> Outcome:
+    return convolve(t, "HiFi3+fp32", kernel=kernel, shards=None if kernel == 1 else "HEIGHT", memory="L1")
 
 
 @probe.case()

@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 from test_nms import chain, scene
 
+from ttport.common.conv import Conv2d, FeatureMap
 from ttport.common.images import load_image, sample_photo
 from ttport.common.multibox import multibox_transform_loc
 from ttport.common.nms import batched_nms, device_nms
+from ttport.common.precision import FLOAT32
 from ttport.common.priors import Level, make_priors
 from ttport.common.tensors import download, upload
 from ttport.common.topk import topk
 from ttport.models import load_port
 from ttport.models.run import Session
 from ttport.targets import api, open_device, resolve
+from ttport.targets.calls import intercepted
 from ttport.targets.child import in_child
 from ttport.verify import ops
 
@@ -49,6 +52,23 @@ def test_every_op_of_a_port_has_the_emulators_bits(model, request):
     print(len(shares), "ops:", dict(collections.Counter(op for op, _ in shares)))
     assert [(number, *share) for number, share in enumerate(shares) if share[1] < 1] == []
     np.testing.assert_equal(session(load_image(photo)).outputs, simulated.outputs)
+
+
+def convolved(target, side, channels, stride):
+    rng, device = np.random.default_rng(0), open_device(target, release="0.76.0")
+    weights = rng.normal(size=(channels, channels, 3, 3)), rng.normal(size=channels)
+    layer, seen = Conv2d(device, *weights, stride=stride, padding=1, precision=FLOAT32), []
+    x = FeatureMap(upload(rng.normal(size=(1, 1, side**2, channels)), device, "float32"), 1, side, side)
+    with intercepted(api(device), seen.append, ["conv2d"]):
+        yield layer(x).download(), [call.options["slice_config"] is None for call in seen]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "sliced"), [((334, 64, 1), [True]), ((167, 256, 2), [False] * 2)])
+def test_a_convolution_too_large_for_l1_has_the_emulators_bits(shape, sliced):
+    """Two of DETR's, at full size: one that ttnn slices, and one that the helper runs in bands."""
+    (simulated,), ((emulated, _),) = in_child(convolved, "sim", *shape), convolved("emulator", *shape)
+    np.testing.assert_equal(simulated, (emulated, sliced))
 
 
 def kept_on_the_simulator(scenes):

@@ -36,6 +36,7 @@ def test_agreement_with_the_original(model, device, tt_target, face_weights, pho
 
 def test_a_frame_takes_one_upload_and_one_download(device, face_weights, photos):
     session, ttnn = Session(load_port(MODELS[1], face_weights[MODELS[1]]), device), api(device)
+    session(load_image(photos[1]))  # the first frame prepares weights
     with (
         mock.patch.object(ttnn, "to_device", wraps=ttnn.to_device) as uploads,
         mock.patch("ttport.common.tensors.to_numpy") as downloads,

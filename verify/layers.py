@@ -1,5 +1,6 @@
 """Finding the layer at fault: each is compared with the original, once as it runs and once on the original's inputs."""
 
+import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -101,13 +102,17 @@ def _as_in_port(raw: np.ndarray, layer: Layer, shape: tuple[int, ...], is_map: b
 def _expected(port: Port, image: Image, found: Mapping[Key, np.ndarray], maps: set[Layer]) -> dict[Key, np.ndarray]:
     """From the original's stages or, where it has a ``layers`` method, from its modules."""
     original, expected = port.original(), dict[Key, np.ndarray]()
-    stages = original(image).stages
+    stages, calls = original(image).stages, Counter(layer for layer, _ in found)
     modules = original.layers(image, {layer.module for layer, _ in found}) if hasattr(original, "layers") else {}
     for (layer, call), values in found.items():
         if layer.name in stages and not call and stages[layer.name].size == values.size:
             expected[layer, call] = stages[layer.name].reshape(values.shape)
-        elif call < len(outputs := modules.get(layer.module, [])) and outputs[call].size == values.size:
-            expected[layer, call] = _as_in_port(outputs[call], layer, values.shape, layer in maps)
+            continue
+        # An original may call a module more often, as for training's extra outputs. The nearest of those counts.
+        outputs = modules.get(layer.module, [])
+        twins = outputs[call : call + 1 + max(len(outputs) - calls[layer], 0)]
+        if fitting := [_as_in_port(x, layer, values.shape, layer in maps) for x in twins if x.size == values.size]:
+            expected[layer, call] = min(fitting, key=functools.partial(_error, values))
     if not expected:
         raise TTPortError("the port and its original have no layer of one name; see Port.original")
     return expected

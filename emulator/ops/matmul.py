@@ -140,7 +140,9 @@ def linear(
         require(bias.device(), "the bias must be on the device")
         modelled(bias.is_tiled, "linear with a row-major bias")
         require(bias.shape[-1] in (1, b.shape[-1]), f"the bias {bias.shape} does not fit {b.shape}")
-    one_row = bias is not None and not batched and bias.logical_volume() == b.shape[-1]
+    in_dram = {a.memory_config(), b.memory_config(), memory_config} == {DRAM_MEMORY_CONFIG}
+    fuses = program_config or core_grid or in_dram or (a.is_sharded() and memory_config == DRAM_MEMORY_CONFIG)
+    one_row = fuses and bias is not None and not batched and bias.logical_volume() == b.shape[-1]
     exact(bias is None or bias.logical_volume() == b.shape[-1], "linear with a bias that is not one row")
     fused_bias = bias.data.reshape(-1, bias.padded_shape[-1])[:1] if bias is not None and one_row else None
     fused = Activation.of(getattr(program_config, "fused_activation", None) or (activation if core_grid else None))
@@ -152,7 +154,6 @@ def linear(
     elif not mode.packer_adds and (mode.fp32 or not dtype.is_block):
         block_tiles = tiles  # the sum comes back from memory as it left, so the blocking cannot matter
     else:
-        in_dram = {a.memory_config(), b.memory_config(), memory_config} == {DRAM_MEMORY_CONFIG}
         what = "the blocks that ttnn picks with a core_grid or in L1; give a program_config, or turn packer_l1_acc off"
         exact(tiles == 1 or (in_dram and not core_grid), what)
         block_tiles = _default_block_tiles(a, b)
