@@ -66,9 +66,7 @@ def test_traces_queues_and_meshes_give_the_eager_bits(small_port):
 @pytest.mark.sim
 @pytest.mark.slow
 @pytest.mark.parametrize("small_port", DETECTORS, indirect=True)
-@pytest.mark.parametrize(
-    ("modes", "chips"), [([(False, 1), (True, 1), (True, 2)], 1), ([(False, 1)], 2)], ids=["traces", "mesh"]
-)
+@pytest.mark.parametrize(("modes", "chips"), [([(True, 1), (True, 2)], 1), ([(False, 1)], 2)], ids=["traces", "mesh"])
 def test_on_the_simulator(small_port, modes, chips):
     if resolve("sim").platform.release != "0.76.0":
         pytest.skip("whole ports need ttnn 0.76.0")

@@ -10,6 +10,7 @@ A Python int stands for those bits in every lane, and a Python float for its flo
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -98,7 +99,11 @@ def float_bits(value: float) -> int:
 def _ints(operand: Operand) -> Any:
     if isinstance(operand, Lanes):
         return operand.value
-    bits = float_bits(operand) if isinstance(operand, float) else operand
+    return _constant(float_bits(operand) if isinstance(operand, float) else operand)
+
+
+@functools.cache  # formatting a vector's text is a large part of compiling
+def _constant(bits: int) -> Any:
     return ir.Constant(_INTS, [(bits + 2**31) % 2**32 - 2**31] * WIDTH)
 
 
