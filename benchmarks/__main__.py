@@ -13,5 +13,5 @@ if __name__ == "__main__":
         name, _, only = wanted.partition(":")
         if name not in TABLES:
             sys.exit(f"there is no table {name!r}; choose from {', '.join(TABLES)}")
-        rows = [TABLES[name].row(job) for job in TABLES[name].JOBS if only in job]
+        rows = TABLES[name].rows([job for job in TABLES[name].JOBS if only in job])
         print(tabulate(rows, TABLES[name].HEADERS, "github", disable_numparse=True), end="\n\n", flush=True)

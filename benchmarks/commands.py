@@ -1,65 +1,56 @@
-"""Each command as a new process, beside the script that users would otherwise run."""
+"""Each command as a new process, beside a script that does its job or, failing that, only imports."""
 
 import functools
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 
-from benchmarks.inputs import data, scratch
-from benchmarks.timing import seconds
+from benchmarks.inputs import data
+from benchmarks.timing import Row, seconds
 from ttport.common.images import sample_photo
 
-HEADERS = ("command", "time", "peer", "peer's time over it")
+HEADERS = ("command", "time", "peer", "time over the peer's")
 _DETR = f"""
 from transformers import pipeline
 print(pipeline("object-detection", "facebook/detr-resnet-50")({str(sample_photo())!r}))
 """
-PEERS = {"transformers' DETR": _DETR, "import torch": "import torch", "import typer": "import typer"}
+PEERS = {"DETR in transformers": _DETR, "import torch": "import torch", "import typer": "import typer"}
 FACE = "ultraface-slim --weights {data}/ssd/ultraface-slim-320"
 JOBS = {
-    "--help": ("--help", "import typer"),
-    "new": ("new tiny", "import torch"),
-    "doctor": ("doctor", "import torch"),
-    "detect detr, the first run": ("detect detr --target emulator", "transformers' DETR"),
-    "detect detr": ("detect detr --target emulator", "transformers' DETR"),
-    "verify detr": ("verify detr --target emulator", "transformers' DETR"),
-    "detect ultraface-slim": (f"detect {FACE} --target emulator", "import torch"),
-    "detect ultraface-slim, 126 photos": (f"detect {FACE} {{data}}/coco/images --target emulator", "import torch"),
-    "tune ultraface-slim": (f"tune {FACE} {{data}}/coco/images --threshold 0.3 --agreement 0.9", "import torch"),
-    "bench ultraface-slim": (f"bench {FACE} --target emulator", "import torch"),
-    "check ultraface-slim": (f"check {FACE}", "import torch"),
-    "eval detr --size 96, 126 photos": (
-        "eval detr {data}/coco/instances.json --size 96 --target emulator",
-        "import torch",
-    ),
-    "probe P5": ("probe P5 --target emulator", "import torch"),
-    "run, an empty script": (f"run {os.devnull}", "import torch"),
+    "`--help`": "--help",
+    "`new`": "new tiny",
+    "`doctor`": "doctor",
+    "`run`, an empty script": f"run {os.devnull}",
+    "`detect detr`, the first run": "detect detr --target emulator",
+    "`detect detr`": "detect detr --target emulator",
+    "`verify detr`": "verify detr --target emulator",
+    "`eval detr --size 64`, 126 photos": "eval detr {data}/coco/instances.json --size 64 --target emulator",
+    "`detect ultraface-slim`": f"detect {FACE} --target emulator",
+    "`detect ultraface-slim`, 126 photos": f"detect {FACE} {{data}}/coco/images --target emulator",
+    "`tune ultraface-slim --stages 1`": f"tune {FACE} {{data}}/coco/images --stages 1 --threshold 0.3 --agreement 0.9",
+    "`bench ultraface-slim`": f"bench {FACE} --target emulator",
+    "`check ultraface-slim`": f"check {FACE}",
+    "`probe P5`": "probe P5 --target emulator",
 }
 
 
 def python(*arguments: str, cold: bool = False) -> float:
-    with tempfile.TemporaryDirectory(dir=scratch().name) as folder:
-        options = {"cwd": folder, "env": os.environ | ({"NUMBA_CACHE_DIR": folder} if cold else {})}
-        return seconds(lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True, **options))
+    """The quicker of two runs. Where one takes over 20 s, warming up would change too little to wait for."""
+    times: list[float] = []
+    while len(times) < 2 - cold and sum(times) < 20:
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"cwd": folder, "env": os.environ | ({"NUMBA_CACHE_DIR": folder} if cold else {})}
+            run = functools.partial(subprocess.run, [sys.executable, *arguments], capture_output=True, **options)
+            times.append(seconds(functools.partial(run, check=True)))
+    return min(times)
 
 
-def warm(*arguments: str) -> float:
-    return min(python(*arguments) for _ in range(2))
-
-
-@functools.cache
-def peer_time(name: str) -> float:
-    return warm("-c", PEERS[name])
-
-
-def row(job: str) -> tuple[object, ...]:
-    line, peer = JOBS[job]
-    arguments = ["-m", "ttport.cli", *(word.format(data=data()) for word in line.split())]
-    time = python(*arguments, cold=True) if "first run" in job else warm(*arguments)
-    return (
-        f"`{job}`" if "," not in job else "`{}`,{}".format(*job.split(",")),
-        f"{time:.2f} s",
-        peer,
-        f"{peer_time(peer) / time:.1f}x",
-    )
+def rows(jobs: list[str]) -> Iterator[Row]:
+    peers = {name: python("-c", script) for name, script in PEERS.items()}
+    for job in jobs:
+        words = (word.format(data=data()) for word in JOBS[job].split())
+        time = python("-m", "ttport.cli", *words, cold="first run" in job)
+        peer = "DETR in transformers" if "detr`" in job else "import typer" if "help" in job else "import torch"
+        yield job, f"{time:.2f} s", peer, f"{time / peers[peer]:.2f}x"

@@ -1,11 +1,11 @@
 """Time and memory at ten times the pixels, boxes or photos."""
 
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from benchmarks import host
 from benchmarks.inputs import port_arguments
-from benchmarks.timing import best_times
+from benchmarks.timing import Row, best_times
 from ttport.common.images import load_image, sample_photo
 from ttport.models import load_port
 from ttport.models.run import Job, Session, run_photos
@@ -49,7 +49,8 @@ def peak_bytes(run: Run) -> int:
         tracemalloc.stop()
 
 
-def row(job: str) -> tuple[object, ...]:
-    runs = {"usual": JOBS[job](1), "tenfold": JOBS[job](10)}
-    times, peaks = best_times(runs, rounds=2), {size: peak_bytes(run) for size, run in runs.items()}
-    return job, *(f"{measured['tenfold'] / measured['usual']:.1f}x" for measured in (times, peaks))
+def rows(jobs: list[str]) -> Iterator[Row]:
+    for job in jobs:
+        runs = {"usual": JOBS[job](1), "tenfold": JOBS[job](10)}
+        times, peaks = best_times(runs, rounds=2), {size: peak_bytes(run) for size, run in runs.items()}
+        yield job, *(f"{measured['tenfold'] / measured['usual']:.1f}x" for measured in (times, peaks))

@@ -1,6 +1,6 @@
 """Host helpers against their peers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import lsnms
@@ -9,7 +9,7 @@ import powerboxes
 import torch
 import torchvision
 
-from benchmarks.timing import best_times
+from benchmarks.timing import Row, best_times
 from ttport.common.boxes import box_convert, box_iou, clip_boxes
 from ttport.common.collate import collate_boxes, collate_masks
 from ttport.common.images import IMAGENET_MEAN, IMAGENET_STD, interpolate, normalize
@@ -160,8 +160,9 @@ JOBS: dict[str, Callable[[], Calls]] = {
 }
 
 
-def row(job: str) -> tuple[object, ...]:
-    times = best_times(JOBS[job](), rounds=3)
-    ours = times.pop("NumPy"), times.pop("torch", None)
-    peer = min(times, key=times.__getitem__)
-    return job, peer, *(f"{times[peer] / time:.1f}x" if time else "" for time in ours)
+def rows(jobs: list[str]) -> Iterator[Row]:
+    for job in jobs:
+        times = best_times(JOBS[job](), rounds=3)
+        ours = times.pop("NumPy"), times.pop("torch", None)
+        peer = min(times, key=times.__getitem__)
+        yield job, peer, *(f"{times[peer] / time:.1f}x" if time else "" for time in ours)

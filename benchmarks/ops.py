@@ -1,12 +1,13 @@
 """Each family of ops on the emulator, against ttsim."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import against_the_simulator, timed_on
+from benchmarks.timing import Row, against_the_simulator, timed_on
 from ttport.common.conv import Conv2d, FeatureMap
 from ttport.common.grid_sample import grid_sample
 from ttport.common.norm import GroupNorm, LayerNorm, softmax
@@ -109,13 +110,14 @@ JOBS: dict[str, Callable[[Inputs], Run]] = {
 }
 
 
-def both_sizes(target: str, release: str, job: str) -> Iterator[tuple[float, np.ndarray]]:
+def both_sizes(target: str, release: str, jobs: list[str]) -> Iterator[tuple[float, np.ndarray]]:
     device = open_device(target, release=release)
-    for side in (12, 76):
+    for job, side in itertools.product(jobs, (12, 76)):
         time, result = timed_on(target, JOBS[job](Inputs(device, side)))
         yield time, download(result)
 
 
-def row(job: str) -> tuple[object, ...]:
-    small, large = against_the_simulator(both_sizes, job)
-    return job, f"{small.ratio:,.0f}x", f"{large.ratio:,.0f}x", small.same_bits and large.same_bits
+def rows(jobs: list[str]) -> Iterator[Row]:
+    races = list(against_the_simulator(both_sizes, jobs))
+    for job, small, large in zip(jobs, races[::2], races[1::2], strict=True):
+        yield job, f"{small.ratio:,.0f}x", f"{large.ratio:,.0f}x", small.same_bits and large.same_bits

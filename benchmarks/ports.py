@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.inputs import port_arguments
-from benchmarks.timing import against_the_simulator, timed_on
+from benchmarks.timing import Row, against_the_simulator, timed_on
 from ttport.common.images import load_image, sample_photo
 from ttport.models import load_port
 from ttport.models.run import Session
@@ -20,7 +20,8 @@ def one_photo(target: str, release: str, model: str) -> Iterator[tuple[float, An
     yield timed_on(target, lambda: session(photo).outputs)
 
 
-def row(model: str) -> tuple[object, ...]:
-    (race,) = against_the_simulator(one_photo, model)
-    times = f"{race.simulator:.1f} s", f"{race.emulator * 1e3:.0f} ms"
-    return model, JOBS[model] or "full", *times, f"{race.ratio:.0f}x", race.same_bits
+def rows(jobs: list[str]) -> Iterator[Row]:
+    for model in jobs:
+        (race,) = against_the_simulator(one_photo, model)
+        times = f"{race.simulator:.1f} s", f"{race.emulator * 1e3:.0f} ms"
+        yield model, JOBS[model] or "full", *times, f"{race.ratio:.0f}x", race.same_bits

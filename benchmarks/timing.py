@@ -9,6 +9,8 @@ import numpy as np
 from ttport.targets import resolve
 from ttport.targets.child import in_child
 
+Row = tuple[object, ...]
+
 
 def seconds(call: Callable[[], object], repeats: int = 1) -> float:
     start = time.perf_counter()
@@ -42,7 +44,7 @@ def timed_on(target: str, run: Callable[[], Any]) -> tuple[float, Any]:
     return best_times({target: run})[target] if target == "emulator" else seconds(run), result
 
 
-def against_the_simulator(measure: Callable[..., Iterator[tuple[float, Any]]], job: str) -> Iterator[Race]:
+def against_the_simulator(measure: Callable[..., Iterator[tuple[float, Any]]], job: object) -> Iterator[Race]:
     """``measure(target, release, job)`` yields times and results. Each side gets a new process."""
     release = resolve("sim").platform.release
     sides = [list(in_child(measure, target, release, job)) for target in ("sim", "emulator")]

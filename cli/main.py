@@ -36,6 +36,7 @@ for name, command in _COMMANDS.items():
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"ttport: {message}\n"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for names that the locale lacks
     try:
         app(prog_name="ttport")
     except (RefusedError, NotModelledError, DeviceDefectError) as error:

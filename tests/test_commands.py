@@ -53,6 +53,14 @@ def test_detect_needs_no_torch_and_one_bad_photo_loses_nothing(tmp_path):
     assert len(list((tmp_path / "drawn").iterdir())) == 3
 
 
+def test_one_pixel_and_an_accent_in_an_ascii_locale(tmp_path):
+    shutil.copy(sample_photo(), tmp_path / "café.jpg")
+    Image.new("L", (1, 1)).save(tmp_path / "dot.TIF")
+    narrow = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    run = ttport("detect", "detr", tmp_path, "--target=emulator", "--size=128", env=narrow)
+    assert (run.returncode, "caf\\xe9.jpg  person" in run.stdout, "[2/2] dot.TIF" in run.stderr) == (0, True, True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -176,3 +176,9 @@ def test_flags_depend_on_what_passes_the_threshold(device):
     assert (many.indices.tolist(), many.converged, many.overflowed) == (list(range(0, 64, 2)), False, False)
     with pytest.warns(NmsOverflowWarning, match="more than 64"):
         assert selection.read(-64)[0].overflowed
+
+
+def test_too_many_boxes_are_refused():
+    boxes = np.broadcast_to(np.float32(0), (10_000_001, 4))
+    with pytest.raises(BadInputError, match="over the limit of 10,000,000"):
+        nms(boxes, boxes[:, 0], 0.5)
