@@ -7,7 +7,7 @@ import numpy as np
 from ttport.common.linear import matmul
 from ttport.common.memory import place
 from ttport.common.precision import FLOAT32
-from ttport.common.tensors import Tensor, api, as_array, cast, is_device_tensor, row_major, same_kind, tiled
+from ttport.common.tensors import TILE, Tensor, api, as_array, cast, is_device_tensor, row_major, same_kind, tiled
 
 
 def gather(values: Any, index: Any) -> Any:
@@ -45,8 +45,11 @@ def rows(table: Tensor, index: Tensor) -> Tensor:
     ttnn = api(table)
     table = ttnn.reshape(table, (-1, table.shape[-1]))
     if table.dtype != ttnn.float32:
+        index = row_major(index)
+        if table.shape[-1] % TILE:  # avoids embedding-l1-index
+            index = ttnn.to_memory_config(index, ttnn.DRAM_MEMORY_CONFIG)
         return ttnn.embedding(
-            row_major(index),
+            index,
             row_major(table),
             layout=ttnn.TILE_LAYOUT,
             memory_config=place(table, (*index.shape, table.shape[-1]), copies=8),

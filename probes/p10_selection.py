@@ -42,6 +42,13 @@ def embedding(t: Rig, dtype: str) -> Outcome:
     return t.ttnn.embedding(t.up(index, "uint32", "row_major"), t.up(table, dtype, "row_major")), table[index]
 
 
+@probe.case("DRAM", "L1", tolerance=0)
+def narrow_embedding(t: Rig, memory: str) -> Outcome:
+    table, index = t.normal(50, 5), t.random.randint(0, 50, (8, 63))
+    placed = t.ttnn.to_memory_config(t.up(index, "uint32", "row_major"), getattr(t.ttnn, f"{memory}_MEMORY_CONFIG"))
+    return t.ttnn.embedding(placed, t.up(table, layout="row_major")), table[index]
+
+
 @probe.case((2, 3, 4, 40), (2, 2, 3, 4, 40), tolerance=0)
 def scatter(t: Rig, shape: tuple[int, ...]) -> Outcome:
     """The source is shorter than the target in every dimension."""

@@ -98,6 +98,15 @@ ROW_MAJOR_GATHER = Rule(
     verdict="crashed",
     in_emulator=RAISES,
 )
+L1_INDEX = Rule(
+    "embedding-l1-index",
+    "`embedding` with indices in L1 and a table in DRAM whose rows do not fill tiles: it reads misaligned memory",
+    "`gather.rows`",
+    "P10",
+    "narrow_embedding[L1]",
+    verdict="crashed",
+    in_emulator=RAISES,
+)
 FLOAT32_SAMPLES = Rule(
     "grid-sample-float32-input",
     "`grid_sample` of a float32 input",
@@ -240,6 +249,7 @@ RULES = [
     ),
     SORT_TIES,
     ROW_MAJOR_GATHER,
+    L1_INDEX,
     Rule(
         "topk-float32",
         "`topk` of float32",

@@ -188,9 +188,15 @@ def tied_top_k(t):
 @remedy("gather-row-major")
 def wide_gather(t):
     x, index = t.normal(1, 1, 4, 2048), t.random.randint(0, 2048, (1, 1, 4, 2048))
-    return gather.gather(t.up(x, layout="row_major"), t.up(index, "uint32", "row_major")), np.take_along_axis(
-        x, index, -1
-    )
+    found = gather.gather(t.up(x, layout="row_major"), t.up(index, "uint32", "row_major"))
+    return found, np.take_along_axis(x, index, -1)
+
+
+@remedy("embedding-l1-index")
+def narrow_rows(t):
+    table, index = t.normal(50, 5), t.random.randint(0, 50, (8, 63))
+    in_l1 = t.ttnn.to_memory_config(t.up(index, "uint32", "row_major"), t.ttnn.L1_MEMORY_CONFIG)
+    return gather.rows(t.up(table, layout="row_major"), in_l1), table[index]
 
 
 @remedy("bfloat16-coordinates")

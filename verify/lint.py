@@ -63,6 +63,11 @@ def _has_narrow_shards(call: Call) -> bool:
     return bool(shards and result.layout.name == "ROW_MAJOR" and shards.shape[1] == 16 < result.shape[-1])
 
 
+def _mixes_memories(call: Call) -> bool:
+    index, table = _input(call), call.argument(1, "weight")
+    return [x.memory_config().buffer_type.name for x in (index, table)] == ["L1", "DRAM"] and table.shape[-1] % TILE
+
+
 # By rule: the ops that can break it, and whether a call does.
 _CHECKS: dict[str, tuple[tuple[str, ...], Callable[[Call], Any]]] = {
     "attention-mask-padding": (
@@ -94,6 +99,7 @@ _CHECKS: dict[str, tuple[tuple[str, ...], Callable[[Call], Any]]] = {
         ("gather",),
         lambda call: call.result.layout.name == "ROW_MAJOR" and call.result.shape[-1] >= 2048,
     ),
+    "embedding-l1-index": (("embedding",), _mixes_memories),
     "group-norm-padding": (("group_norm",), lambda call: math.prod(tuple(call.result.shape)[1:3]) % TILE),
 }
 OPS = sorted({op for ops, _ in _CHECKS.values() for op in ops})

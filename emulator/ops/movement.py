@@ -19,6 +19,7 @@ from ttport.emulator.tensor import Tensor, padded_shape, with_padding
 from ttport.rules import catalogue
 
 _LEFTOVER = 96  # stands for whatever the memory held, where the device leaves padding unwritten
+_STRIP = 256  # a transpose is copied so many columns at a time, whose source rows stay in the cache
 
 
 def moved(
@@ -110,7 +111,10 @@ def permute(
     require(sorted(axes) == list(range(rank)), f"{list(dims)} is not a permutation of {rank} dimensions")
     whole_tiles = x.is_tiled and sorted(axes[-2:]) == [rank - 2, rank - 1]
     if whole_tiles:  # they move with their padding
-        data = np.ascontiguousarray(x.data.transpose(axes))
+        view = x.data.transpose(axes)
+        data = np.empty(view.shape, view.dtype)
+        for first in range(0, view.shape[-1], _STRIP):
+            data[..., first : first + _STRIP] = view[..., first : first + _STRIP]
         if x.dtype.is_block and axes[-1] != rank - 1:
             data = apply(formats.pack, data, dtype=x.dtype)
         result = x.like(data, [x.shape[axis] for axis in axes], memory_config=memory_config)

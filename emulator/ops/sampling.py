@@ -9,7 +9,7 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
-from ttport.emulator.memory import MemoryConfig
+from ttport.emulator.memory import BufferType, MemoryConfig
 from ttport.emulator.ops.movement import moved, to_layout
 from ttport.emulator.ops.transfer import converted
 from ttport.emulator.registry import exact, modelled, op, require
@@ -150,6 +150,8 @@ def embedding(
     require(index.dtype in (DataType.UINT32, BF16), "the indices must be uint32 or bfloat16")
     require(table.logical_volume() == np.prod(table.shape[-2:]), "the table must be one matrix")
     modelled(dtype in (None, BF16), f"embedding into {dtype}")
+    mixed = [x.memory_config().buffer_type for x in (index, table)] == [BufferType.L1, BufferType.DRAM]
+    catalogue.L1_INDEX.enforce(index.platform, mixed and table.shape[-1] % TILE)
     at = index.values.astype(np.intp).reshape(*index.shape[:-1][:1], -1)
     modelled(at.max(initial=0) < table.shape[-2], "embedding with an index that is out of range")
     values = table.data.reshape(table.shape[-2:]).take(at, 0)

@@ -29,6 +29,7 @@ class Embeddings:
         weight, bias = (scope / "patch_embeddings.projection").parameters()
         by_pixel = weight.transpose(0, 2, 3, 1).reshape(len(weight), -1)
         self.projection = Linear(scope.device, by_pixel, precision=scope.precision)
+        self.weight_sums = constant(scope, by_pixel.sum(1))
         stored, width = scope["position_embeddings"][0], len(weight)
         grid = resized_positions(stored[1:], config.side) + bias
         grid = grid.reshape(windows, -1, windows, config.side // windows, width).swapaxes(1, 2)
@@ -41,8 +42,10 @@ class Embeddings:
         patches = swap_blocks(patches, x.batch * windows, side // windows, windows, -1)
         patches = ttnn.reshape(patches, (x.batch, windows**2, -1, patch * patch * 3))
         patches = ttnn.pad(patches, [(0, 0), (0, 0), (1, 0), (0, 0)], 0.0)  # the class tokens' places
-        tokens = self.projection(ttnn.reshape(patches, (x.batch, 1, -1, patch * patch * 3)))
-        return self.scope.tap(tokens + self.positions)
+        patches = tiled(ttnn.reshape(patches, (x.batch, 1, -1, patch * patch * 3)))
+        # Most filters cancel a patch's brightness, so the matrix unit's 11 bits go further without it.
+        brightness = ttnn.mean(patches, -1, keepdim=True)
+        return self.scope.tap(self.projection(patches - brightness) + brightness * self.weight_sums + self.positions)
 
 
 class BackboneLayer:
