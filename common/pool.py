@@ -2,7 +2,7 @@
 
 from ttport.common.conv import FeatureMap, Pair, output_size, pair
 from ttport.common.memory import interleaved
-from ttport.common.tensors import api
+from ttport.common.tensors import api, tiled
 from ttport.rules.errors import BadInputError
 
 
@@ -12,8 +12,9 @@ def max_pool2d(x: FeatureMap, kernel: int | Pair, stride: int | Pair, padding: i
     if x.stored.dtype == ttnn.float32:
         raise BadInputError("the device pools bfloat16 only: give the layer before this one bfloat16 activations")
     window = pair(kernel), pair(stride), pair(padding)
+    tiles = tiled(x.stored)  # avoids pool-into-tiles
     pooled = ttnn.max_pool2d(
-        x.stored if x.stored.is_sharded() else ttnn.to_memory_config(x.stored, ttnn.DRAM_MEMORY_CONFIG),  # to be sliced
+        tiles if tiles.is_sharded() else ttnn.to_memory_config(tiles, ttnn.DRAM_MEMORY_CONFIG),  # to be sliced
         *x[1:],
         x.channels,
         *window,

@@ -143,6 +143,13 @@ def neighbours_of_a_pool(t: Rig, shards: str) -> Outcome:
     return np.array([(download(first) == before).all()], np.float32), np.ones(1)
 
 
+@probe.case("row_major", "tile", tolerance=0)
+def pool_into_tiles(t: Rig, layout: str) -> Outcome:
+    x, window = t.normal(2, 11, 13, 40), ((3, 3), (2, 2), (1, 1), (1, 1))
+    result = t.ttnn.max_pool2d(t.up(flat(x), layout=layout), *x.shape, *window, output_layout=t.ttnn.TILE_LAYOUT)
+    return result, flat(references.windows(x, 3, 2, 1, fill=-np.inf).max((-1, -2)))
+
+
 @probe.sweep([1, 3], ["float32", "bfloat16"], ["L1", "DRAM"])
 def row_major_output(t: Rig, kernel: int, dtype: str, memory: str) -> Outcome:
     slices, dtypes = t.ttnn.Conv2dL1FullSliceConfig if memory == "L1" else None, (dtype, dtype, dtype)

@@ -72,6 +72,14 @@ NARROW_POOL_SHARDS = Rule(
     "neighbours_of_a_pool[WIDTH]",
     in_emulator=RAISES,
 )
+POOL_INTO_TILES = Rule(
+    "pool-into-tiles",
+    "Pooling row-major input into tiles, with over 32 channels that do not fill theirs, unless it is height-sharded",
+    "`pool.max_pool2d`",
+    "P6",
+    "pool_into_tiles[row_major]",
+    in_emulator=RAISES,
+)
 PAD_VALUE = Rule(
     "pad-float32-value",
     "`pad` of row-major float32 with anything but zero",
@@ -132,6 +140,7 @@ RULES = [
     SOFTMAX_PADDING,
     IDLE_CORES,
     NARROW_POOL_SHARDS,
+    POOL_INTO_TILES,
     PAD_VALUE,
     GROUP_NORM_PADDING,
     Rule(

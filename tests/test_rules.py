@@ -84,9 +84,9 @@ def wide_convolution_of_one_tile(t):
     return outcome
 
 
-@remedy("pool-narrow-shards")
+@remedy("pool-narrow-shards", "pool-into-tiles")
 def pool_of_a_small_image(t):
-    x = t.normal(1, 12, 15, 64)
+    x = t.normal(1, 12, 15, 48)
     first, _ = (pool.max_pool2d(conv.FeatureMap.upload(x, t.device), 3, 2, 1) for _ in range(2))
     return first.download(), references.windows(x, 3, 2, 1, fill=-np.inf).max((-1, -2))
 

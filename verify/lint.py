@@ -63,6 +63,12 @@ def _has_narrow_shards(call: Call) -> bool:
     return bool(shards and result.layout.name == "ROW_MAJOR" and shards.shape[1] == 16 < result.shape[-1])
 
 
+def _pools_split_rows_into_tiles(call: Call) -> bool:
+    x, result = _input(call), call.first_result
+    split = result.memory_config().memory_layout.name != "HEIGHT_SHARDED" and x.shape[-1] > TILE
+    return bool(split and x.shape[-1] % TILE) and (x.layout.name, result.layout.name) == ("ROW_MAJOR", "TILE")
+
+
 def _mixes_memories(call: Call) -> bool:
     index, table = _input(call), call.argument(1, "weight")
     return [x.memory_config().buffer_type.name for x in (index, table)] == ["L1", "DRAM"] and table.shape[-1] % TILE
@@ -78,6 +84,7 @@ _CHECKS: dict[str, tuple[tuple[str, ...], Callable[[Call], Any]]] = {
     "bfloat16-accumulator": (("matmul", "linear"), lambda call: _by_default(call) and not _is(call.result, "FLOAT32")),
     "conv-defaults": (("conv2d",), lambda call: _by_default(call) and not _is(call.first_result, "FLOAT32")),
     "pool-narrow-shards": (("max_pool2d", "avg_pool2d"), _has_narrow_shards),
+    "pool-into-tiles": (("max_pool2d", "avg_pool2d"), _pools_split_rows_into_tiles),
     "softmax-defaults": (("softmax",), _by_default),
     "wormhole-cancellation": (("matmul", "linear", "conv2d"), _cancels),
     "bfloat16-grid": (

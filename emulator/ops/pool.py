@@ -7,11 +7,11 @@ import numpy as np
 
 from ttport.emulator.chip import formats, matrix, sfpu
 from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import BF16, FP32, DataType
+from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, L1_HEIGHT_SHARDED_MEMORY_CONFIG, WIDTH, MemoryConfig
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, HEIGHT, L1_HEIGHT_SHARDED_MEMORY_CONFIG, WIDTH, MemoryConfig
 from ttport.emulator.ops.movement import reshape
 from ttport.emulator.ops.window import Window
 from ttport.emulator.registry import exact, modelled, op, require
@@ -29,6 +29,8 @@ def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout, scheme:
     columns, rows = x.platform.chip.grid
     narrow = scheme is WIDTH and layout is Layout.ROW_MAJOR and 16 < x.shape[-1] <= 16 * columns * rows
     catalogue.NARROW_POOL_SHARDS.enforce(x.platform, narrow)
+    maybe_split = HEIGHT not in (scheme, x.memory_config().memory_layout) and x.shape[-1] > TILE and x.shape[-1] % TILE
+    catalogue.POOL_INTO_TILES.enforce(x.platform, maybe_split and not x.is_tiled and layout is Layout.TILE)
 
 
 def _result(
