@@ -35,7 +35,7 @@ def port_class(name: str) -> "type[Port]":
     found = [
         value
         for key, value in vars(module).items()
-        if inspect.isclass(value) and issubclass(value, Port) and value is not Port
+        if isinstance(value, type) and Port in value.__mro__[1:]
         if (key == wanted if wanted else value.__module__ == module.__name__)
     ]
     if len(found) != 1:

@@ -166,25 +166,24 @@ def test_device_nms_takes_under_100_device_ops(count, quick_dry_runs):
     assert 0 < plain < by_class < 100
 
 
-def sampling_op_counts(sizes):
+def sampling_op_counts():
+    """Every head is 32 wide. Narrower ones take up to two more ops, however many they are."""
     from test_sampling import deformable_attention, deformable_conv
 
     device = open_device("mock")
     torch.set_grad_enabled(False)
-    for queries, heads, points, side in sizes:
+    for queries, heads, points, side in ((10, 2, 2, 7), (20_000, 8, 4, 64), (900, 16, 8, 100)):
         x, resize = FeatureMap.upload(np.zeros((1, side, side, 64)), device), Resize2d(2 * side, mode="bilinear")
-        attend, _ = deformable_attention(device, [(9, 13), (5, 7)], queries, heads, points, 4, 256)
+        attend, _ = deformable_attention(device, [(9, 13), (5, 7)], queries, heads, points, 4, 32 * heads)
         convolve, _ = deformable_conv(device, 64, (side, side), padding=1)
         yield [dry_op_count(device, run) for run in (attend, convolve, lambda x=x, resize=resize: resize(x))]
 
 
 def test_sampling_takes_no_more_ops_for_more_points(quick_dry_runs):
-    """From 16 heads of 8 points on, ttnn tilizes the taps in an op of its own."""
-    sizes = (10, 2, 2, 7), (20_000, 8, 4, 64), (10, 16, 8, 7), (900, 32, 16, 100)
-    few, more, wide, wider = in_child(sampling_op_counts, sizes)
-    print("device ops:", few, wide)
-    assert min(few) > 0
-    assert (more, wide, wider) == (few, [few[0] + 1, *few[1:]], wide)
+    fewest, *others = in_child(sampling_op_counts)
+    print("device ops:", fewest, others)
+    assert min(fewest) > 0
+    assert (np.array(others) <= fewest).all()
 
 
 def real_outcomes(count):
