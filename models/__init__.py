@@ -1,7 +1,6 @@
 """The ports, by the names that commands take, and users' own by module or path."""
 
 import importlib
-import inspect
 import sys
 from pathlib import Path
 from types import ModuleType
