@@ -84,7 +84,7 @@ def fit_size(size: tuple[int, int], shortest: int, longest: int) -> tuple[int, i
 
 def _taps(size: int, wanted: int, channels: int, dtype: type) -> Taps:
     """For each new value along an axis: the old values before and after it, and its share of the second."""
-    source = ((np.arange(wanted) + 0.5) * (size / wanted) - 0.5).astype(dtype)
+    source: np.ndarray = ((np.arange(wanted) + 0.5) * (size / wanted) - 0.5).astype(dtype)
     first = np.floor(source)
     before, after = (np.add.outer(x.clip(0, size - 1) * channels, range(channels)).ravel() for x in (first, first + 1))
     return before.astype(np.uint32), after.astype(np.uint32), (source - first).astype(np.float32).repeat(channels)

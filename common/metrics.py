@@ -56,7 +56,7 @@ def _sums(got: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, float, float
     errors = np.empty(len(got))
     got_mean = wanted_mean = squared_error = squared = growth = magnitude = 0.0
     for i in range(len(got)):
-        a, b = np.float64(got[i]), np.float64(wanted[i])
+        a, b = np.float64(got[i]).item(), np.float64(wanted[i]).item()
         errors[i], got_mean, wanted_mean = abs(a - b), got_mean + a, wanted_mean + b
         squared_error, squared = squared_error + (a - b) ** 2, squared + b * b
         growth, magnitude = growth + (a - b if b > 0 else b - a if b < 0 else 0.0), magnitude + abs(b)

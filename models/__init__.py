@@ -31,7 +31,7 @@ def port_class(name: str) -> "type[Port]":
     if not colon or not wanted.isidentifier():
         source, wanted = name, ""
     module = _import(source)
-    found = [
+    found: list[type[Port]] = [
         value
         for key, value in vars(module).items()
         if isinstance(value, type) and Port in value.__mro__[1:]
