@@ -22,9 +22,9 @@ def as_array(data: Any) -> np.ndarray:
     """A NumPy array, from NumPy, torch or nested lists. bfloat16 becomes float32."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
-        return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
+        return (data.float() if data.dtype is torch.bfloat16 else data).numpy(force=True)
     array = np.asarray(data)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    return array.astype(np.float32) if array.dtype.type is ml_dtypes.bfloat16 else array
 
 
 def is_device_tensor(data: Any) -> bool:

@@ -137,7 +137,8 @@ def _selecting(target: str, chip: Chip, chips: int, traced: bool) -> dict[str, s
     if target == "card":
         return {}
     if target == "mock":
-        return _describing(clusters.mock_cluster(chip, chips))
+        # Opening a device would put its memory tracker on top of a running graph capture, which then returns nothing.
+        return {"TT_METAL_SHM_TRACKING_DISABLED": "1", **_describing(clusters.mock_cluster(chip, chips))}
     return {
         "TT_METAL_SIMULATOR": str(_stage_simulator(chip, chips)),
         "TT_METAL_DISABLE_SFPLOADMACRO": "1",

@@ -29,4 +29,5 @@ def test_links(page):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:
-            assert anchor.replace("-", " ") in re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [heading.replace(" ", "-") for heading in headings]
