@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks.inputs import data
 from benchmarks.timing import Row, seconds
@@ -22,7 +23,7 @@ JOBS = {
     "`--help`": "--help",
     "`new`": "new tiny",
     "`doctor`": "doctor",
-    "`run`, an empty script": f"run {os.devnull}",
+    "`run`, an empty script": "run empty.py",
     "`detect detr`, the first run": "detect detr --target emulator",
     "`detect detr`": "detect detr --target emulator",
     "`verify detr`": "verify detr --target emulator",
@@ -41,6 +42,7 @@ def python(*arguments: str, cold: bool = False) -> float:
     times: list[float] = []
     while len(times) < 2 - cold and sum(times) < 20:
         with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "empty.py").touch()
             options = {"cwd": folder, "env": os.environ | ({"NUMBA_CACHE_DIR": folder} if cold else {})}
             run = functools.partial(subprocess.run, [sys.executable, *arguments], capture_output=True, **options)
             times.append(seconds(functools.partial(run, check=True)))

@@ -4,13 +4,13 @@ On the device only the *values* of ``ttnn.sort`` are used: its order of ties is 
 float32 on some releases, and ``ttnn.max`` rounds.
 """
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttport.common.gather import select
+from ttport.common.jit import compiled
 from ttport.common.memory import place
 from ttport.common.padding import pad
 from ttport.common.tensors import (
@@ -29,6 +29,7 @@ from ttport.common.tensors import (
 from ttport.rules.errors import BadInputError
 
 _EXACT_INTEGERS = 2**24
+_STRETCH = 32  # scores that the host tests at once; most stretches hold none of the best
 _ONE_CORE_SORT = 2048  # ttnn spreads a wider row over all cores, which ttsim does not finish in ten minutes
 
 
@@ -85,23 +86,47 @@ def topk(scores: Any, k: int) -> tuple[Any, Any]:
     array = as_array(scores)
     if not 0 <= k <= array.shape[-1]:
         raise BadInputError(f"cannot take the best {k} of {array.shape[-1]}")
-    values, indices = (np.empty((*array.shape[:-1], k), dtype) for dtype in (array.dtype, np.int64))
-    for at in itertools.product(*map(range, array.shape[:-1])) if k else ():
-        indices[at] = best = _on_host(array[at], k)
-        values[at] = array[at][best]
-    return same_kind(values, scores, keep_dtype=True), same_kind(indices, scores)
+    shape, rows = (*array.shape[:-1], k), array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
+    wide = np.promote_types(array.dtype, np.float32 if array.dtype.kind == "f" else array.dtype)  # Numba has no float16
+    values, indices = np.empty((len(rows), k), array.dtype), np.empty((len(rows), k), np.int64)
+    for at, row in enumerate(np.ascontiguousarray(rows, wide) if k else ()):
+        values[at], indices[at] = _on_host(row, k)
+    return same_kind(values.reshape(shape), scores, keep_dtype=True), same_kind(indices.reshape(shape), scores)
 
 
-def _on_host(row: np.ndarray, k: int) -> np.ndarray:
+def _on_host(row: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The k-th best of some groups' winners is a bar that few scores reach, and it is quicker to find."""
-    groups = min(len(row), max(4 * k, len(row) // 64))
-    winners = row[: len(row) // groups * groups].reshape(-1, groups).max(0)
-    winners.partition(groups - k)
-    candidates = (~(row < winners[groups - k])).nonzero()[0][::-1]  # with any NaN, which sorts last
+    winners = _winners(row, min(len(row), 4 * k))
+    winners.partition(len(winners) - k)
+    candidates = _reaching(row, winners[-k])[::-1]
     best = candidates[row[candidates].argsort(kind="stable")[: -k - 1 : -1]]
-    if np.isnan(row[best[0]]):
+    if math.isnan(row[best[0]]):  # it sorts last
         raise BadInputError("the scores hold NaN")
-    return best
+    return row[best], best
+
+
+@compiled
+def _winners(row: np.ndarray, groups: int) -> np.ndarray:
+    winners = row[:groups].copy()
+    for start in range(groups, len(row), groups):
+        rivals = row[start : start + groups]
+        for i in range(len(rivals)):
+            winners[i] = rivals[i] if rivals[i] > winners[i] else winners[i]
+    return winners
+
+
+@compiled
+def _reaching(row: np.ndarray, bar: Any) -> np.ndarray:
+    """The indices of the scores that are not below the bar, NaN included."""
+    indices, count = np.empty(len(row) + 1, np.int64), 0
+    for start in range(0, len(row), _STRETCH):
+        stretch, below = row[start : start + _STRETCH], True
+        for i in range(len(stretch)):
+            below &= stretch[i] < bar
+        for i in range(0 if below else len(stretch)):
+            indices[count] = start + i
+            count += not stretch[i] < bar
+    return indices[:count]
 
 
 def _on_device(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
