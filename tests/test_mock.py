@@ -63,7 +63,7 @@ def output_shapes(model, weights, arch, mode):
 
 
 @pytest.mark.parametrize(("model", "arch"), [*zip(OUTPUTS, CHIPS * 2, strict=True)])
-def test_ttnn_accepts_every_op_at_full_size(model, weights, arch, quick_dry_runs):
+def test_ttnn_accepts_every_op_at_full_size(quick_dry_runs, model, weights, arch):
     assert list(in_child(output_shapes, model, weights, arch, "NO_DISPATCH")) == [OUTPUTS[model]]
 
 
