@@ -155,7 +155,10 @@ def test_top_k_of_rows_too_wide_for_one_sort(device, rng, count, k):
     np.testing.assert_array_equal(values, -np.sort(-scores)[:, :k])
 
 
-@given(st.integers(0, 99), st.integers(1, 3000), st.sampled_from([np.float16, np.float32, np.uint8, np.int64]))
+SCORE_TYPES = [np.float16, np.float32, np.float64, np.uint8, np.int64]
+
+
+@given(st.integers(0, 99), st.integers(1, 3000), st.sampled_from(SCORE_TYPES))
 def test_host_top_k_is_a_stable_sort(seed, count, dtype):
     rng = np.random.default_rng(seed)
     scores, k = rng.integers(0, 200, (2, count)).astype(dtype), rng.integers(1, min(count, 60) + 1)

@@ -151,7 +151,7 @@ def test_tune_writes_a_plan_that_other_commands_take(photos, face_weights, tmp_p
     plan, (name, weights) = tmp_path / "plan.json", next(iter(face_weights.items()))
     crowd = [shutil.copy(next(p for p in photos if p.stem.endswith("5001")), tmp_path / f"{n}.jpg") for n in "ab"]
     tuned = in_process("tune", name, *crowd, "--weights", weights, "--stages=1", "--agreement=0.9", "--out", plan)
-    share = float(re.search(r"([\d.]+)% of all-HiFi4, from 7[45]", tuned.stdout)[1])
+    share = float(re.search(r"([\d.]+)% of all-HiFi4, from 74\.9%", tuned.stdout)[1])
     assert share < 55
     assert f"({share:.0f}% of all-HiFi4)" in in_process("bench", name, "--weights", weights, "--precision", plan).stdout
     with pytest.raises(BadInputError, match="for another model"):
