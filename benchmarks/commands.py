@@ -35,12 +35,17 @@ JOBS = {
     "`check ultraface-slim`": f"check {FACE}",
     "`probe P5`": "probe P5 --target emulator",
 }
+PEER_OF = {
+    "--help": "import typer",
+    "detect detr --target emulator": "DETR in transformers",
+    "verify detr --target emulator": "DETR in transformers",
+}
 
 
 def python(*arguments: str, cold: bool = False) -> float:
     """The quicker of two runs. Where one takes over 20 s, warming up would change too little to wait for."""
     times: list[float] = []
-    while len(times) < 2 - cold and sum(times) < 20:
+    while len(times) < (1 if cold else 2) and sum(times) < 20:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "empty.py").touch()
             options = {"cwd": folder, "env": os.environ | ({"NUMBA_CACHE_DIR": folder} if cold else {})}
@@ -54,5 +59,5 @@ def rows(jobs: list[str]) -> Iterator[Row]:
     for job in jobs:
         words = (word.format(data=data()) for word in JOBS[job].split())
         time = python("-m", "ttport.cli", *words, cold="first run" in job)
-        peer = "DETR in transformers" if "detr`" in job else "import typer" if "help" in job else "import torch"
+        peer = PEER_OF.get(JOBS[job], "import torch")
         yield job, f"{time:.2f} s", peer, f"{time / peers[peer]:.2f}x"

@@ -141,7 +141,8 @@ def compare_layers(port: Port, device: Device, image: Image, report: Report = si
     Session(port, device, inspector=correct, report=report)(image)
     layers = [LayerError(key[0].name + f" #{key[1] + 1}" * bool(key[1]), carried[key], own[key]) for key in own]
     matched = {layer.name for layer, _ in expected}
-    return LayerReport(layers, port.layer_tolerance, [*{x.name: None for x, _ in found if x.name not in matched}])
+    unmatched = dict.fromkeys(layer.name for layer, _ in found if layer.name not in matched)
+    return LayerReport(layers, port.layer_tolerance, list(unmatched))
 
 
 def replay_ops(port: Port, calls: Sequence[ops.Recorded], target: Target, image: Image, script: Path) -> Replay:
