@@ -12,6 +12,11 @@ Model = Annotated[str, Argument(help=f"{', '.join(PORTS)}, or your port's module
 Images = Annotated[list[Path] | None, Argument(help="Photos, or folders of them. Default: a bundled portrait.")]
 Target = Annotated[str | None, Option(help="emulator, mock, sim or card. Default: a card if present, else emulator.")]
 Arch = Annotated[str | None, Option(help=f"{' or '.join(CHIPS)}. Default: the card's, else {DEFAULT_ARCH}.")]
+Board = Annotated[
+    str | None, Option(help="p100, p150, p300, n150 or n300. Default: the card's, else p150, or n150 for wormhole.")
+]
+Grid = Annotated[str | None, Option(metavar="XxY", help="The compute cores, such as 8x7. Default: the board's.")]
+DeviceId = Annotated[int, Option(min=0, help="Which card to open, if there are several.")]
 Release = Annotated[str | None, Option(help=f"The ttnn release to emulate. Default: {DEFAULT_RELEASE}.")]
 Weights = Annotated[str | None, Option(help="A hub name, a folder or a file. Default: the original's.")]
 Size = Annotated[int | None, Option(help="The short side in pixels, if smaller than the original's.")]
