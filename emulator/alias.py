@@ -3,6 +3,7 @@
 import functools
 import importlib.machinery
 import sys
+from dataclasses import asdict
 from types import ModuleType
 
 import ttport.emulator as emulator
@@ -14,13 +15,10 @@ _OPENERS = ("open_device", "open_mesh_device", "manage_device", "CreateDevice")
 
 
 def install(platform: Platform) -> None:
-    """From now on in this process, ``ttnn`` is the emulator, and its devices are of this chip and release."""
+    """From now on in this process, ``ttnn`` is the emulator, and its devices are of this board and release."""
     if "ttnn" in sys.modules and sys.modules["ttnn"].__doc__ != __doc__:
         raise TTPortError("real ttnn is already imported in this process, so the emulator cannot take its name")
-    names = {
-        name: functools.partial(getattr(emulator, name), arch=platform.arch, release=platform.release)
-        for name in _OPENERS
-    }
+    names = {name: functools.partial(getattr(emulator, name), **asdict(platform)) for name in _OPENERS}
     chip = {
         "get_arch_name": lambda: platform.chip.ttnn_name.lower(),
         "is_wormhole_b0": lambda device=None: platform.wormhole,

@@ -75,7 +75,7 @@ def math_of(config: WormholeComputeKernelConfig | None, default: Math) -> Math:
     if config.math_fidelity is MathFidelity.Invalid:
         raise RefusedError("the compute kernel config needs a math_fidelity")
     flags = config.fp32_dest_acc_en, config.math_approx_mode, config.packer_l1_acc
-    return Math(default.platform, config.math_fidelity.value, *map(bool, flags))
+    return Math(default.arithmetic, config.math_fidelity.value, *map(bool, flags))
 
 
 @dataclass(kw_only=True)

@@ -1,14 +1,14 @@
-"""The emulated device: a chip and a ttnn release, or a mesh of such chips. It has no memory limit."""
+"""The emulated device: a board's chip and a ttnn release, or a mesh of such chips. It has no memory limit."""
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 from ttport.emulator.configs import Arch
 from ttport.emulator.memory import BufferType, CoreCoord, CoreGrid
-from ttport.rules.platforms import DEFAULT_ARCH, DEFAULT_RELEASE, L1_BYTES, Platform
+from ttport.rules.platforms import L1_BYTES, Platform
 
 
 class MeshShape(tuple[int, ...]):
@@ -24,7 +24,7 @@ class Device:
         return Arch[self.platform.chip.ttnn_name]
 
     def compute_with_storage_grid_size(self) -> CoreCoord:
-        return CoreCoord(*self.platform.chip.grid)
+        return CoreCoord(*self.platform.grid)
 
     @property
     def core_grid(self) -> CoreGrid:
@@ -52,11 +52,14 @@ def open_mesh_device(
     num_command_queues: int = 1,
     dispatch_core_config: Any = None,
     *,
-    arch: str = DEFAULT_ARCH,
-    release: str = DEFAULT_RELEASE,
+    arch: str | None = None,
+    release: str | None = None,
+    board: str | None = None,
+    grid: Sequence[int] | str | None = None,
 ) -> Device:
-    """ttnn's arguments, and the chip and release whose bits to give."""
-    return Device(Platform(arch, release), l1_small_size, MeshShape(mesh_shape or (1, 1)), num_command_queues)
+    """ttnn's arguments, and the board and release whose bits to give."""
+    platform = Platform(arch, release, board, grid)
+    return Device(platform, l1_small_size, MeshShape(mesh_shape or (1, 1)), num_command_queues)
 
 
 def open_device(device_id: int = 0, **options: Any) -> Device:

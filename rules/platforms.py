@@ -1,11 +1,16 @@
-"""The chips and ttnn releases that the kit knows, as data."""
+"""The chips, boards and ttnn releases that the kit knows, as data."""
 
 import functools
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ttport.rules.errors import TTPortError
+from packaging.version import InvalidVersion, Version
+
+from ttport.rules.errors import BadInputError
+
+Grid = tuple[int, int]  # compute cores: columns, rows
 
 
 @dataclass(frozen=True)
@@ -15,12 +20,29 @@ class Chip:
     ttnn_name: str  # as ttnn.Arch spells it
     pci_id: int
     soc_descriptor: str
-    grid: tuple[int, int]  # compute cores (x, y) of the simulated chip
+    largest_grid: Grid  # with no cores fused off, as on the simulator
+    default_board: str
 
 
 CHIPS = {
-    "blackhole": Chip("blackhole", "bh", "BLACKHOLE", 0xB140, "blackhole_140_arch.yaml", (13, 10)),
-    "wormhole": Chip("wormhole", "wh", "WORMHOLE_B0", 0x401E, "wormhole_b0_80_arch.yaml", (8, 9)),
+    "blackhole": Chip("blackhole", "bh", "BLACKHOLE", 0xB140, "blackhole_140_arch.yaml", (13, 10), "p150"),
+    "wormhole": Chip("wormhole", "wh", "WORMHOLE_B0", 0x401E, "wormhole_b0_80_arch.yaml", (8, 9), "n150"),
+}
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    arch: str
+    grid: Grid  # of each chip, with ttnn's default dispatch cores
+
+
+BOARDS = {
+    "p100": Board("p100", "blackhole", (11, 10)),
+    "p150": Board("p150", "blackhole", (11, 10)),
+    "p300": Board("p300", "blackhole", (11, 10)),
+    "n150": Board("n150", "wormhole", (8, 8)),
+    "n300": Board("n300", "wormhole", (8, 8)),
 }
 
 
@@ -59,17 +81,37 @@ DEFAULT_RELEASE = list(RELEASES)[-1]
 
 
 @dataclass(frozen=True)
+class Arithmetic:
+    """All of a platform that one core's sums and roundings depend on."""
+
+    wormhole: bool
+    kernels: Kernels
+
+
+@dataclass(frozen=True, init=False)
 class Platform:
-    """A chip and a ttnn release. Together they decide the bits."""
+    """A board, its core grid and a ttnn release. Together they decide the bits."""
 
-    arch: str = DEFAULT_ARCH
-    release: str = DEFAULT_RELEASE
+    arch: str
+    release: str
+    board: str
+    grid: Grid
 
-    def __post_init__(self) -> None:
-        if self.arch not in CHIPS:
-            raise TTPortError(f"unknown arch {self.arch!r}; choose from {', '.join(CHIPS)}")
-        if not re.match(r"\d+\.\d+", self.release):
-            raise TTPortError(f"{self.release!r} is not a ttnn release, such as {DEFAULT_RELEASE}")
+    def __init__(
+        self,
+        arch: str | None = None,
+        release: str | None = None,
+        board: str | None = None,
+        grid: Sequence[int] | str | None = None,
+    ) -> None:
+        """``arch`` alone means its usual board, and a board its usual grid. A grid may be text, such as "8x7"."""
+        chosen = _board_of(arch, board)
+        vars(self).update(  # the class is frozen
+            arch=chosen.arch,
+            release=release or DEFAULT_RELEASE,
+            board=chosen.name,
+            grid=chosen.grid if grid is None else _checked_grid(grid, CHIPS[chosen.arch]),
+        )
         if not self.recorded:
             _announce_unrecorded(self.release)
 
@@ -82,21 +124,70 @@ class Platform:
         return self.arch == "wormhole"
 
     @property
+    def followed_release(self) -> str:
+        """The recorded release whose kernels this one is taken to have."""
+        return _nearest_recorded(self.release)
+
+    @property
     def kernels(self) -> Kernels:
-        return RELEASES.get(self.release, RELEASES[DEFAULT_RELEASE])
+        return RELEASES[self.followed_release]
+
+    @functools.cached_property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.wormhole, self.kernels)
 
     @property
     def recorded(self) -> bool:
         return self.release in RELEASES
 
+    @property
+    def has_usual_grid(self) -> bool:
+        return self.grid == BOARDS[self.board].grid
+
     def __str__(self) -> str:
-        return f"{self.arch}, ttnn {self.release}"
+        cores = "" if self.has_usual_grid else f" with {self.grid[0]}x{self.grid[1]} cores"
+        return f"{self.arch} {self.board}{cores}, ttnn {self.release}"
+
+
+def _board_of(arch: str | None, name: str | None) -> Board:
+    if arch is not None and arch not in CHIPS:
+        raise BadInputError(f"unknown arch {arch!r}; choose from {', '.join(CHIPS)}")
+    if name is None:
+        return BOARDS[CHIPS[arch or DEFAULT_ARCH].default_board]
+    if name not in BOARDS:
+        raise BadInputError(f"unknown board {name!r}; choose from {', '.join(BOARDS)}")
+    if arch not in (None, BOARDS[name].arch):
+        raise BadInputError(f"the {name} is a {BOARDS[name].arch} board, not a {arch} one")
+    return BOARDS[name]
+
+
+def _checked_grid(given: Sequence[int] | str, chip: Chip) -> Grid:
+    text = given if isinstance(given, str) else "x".join(map(str, given))
+    if not (sides := re.fullmatch(r"\s*(\d+)\s*[x,]\s*(\d+)\s*", text.lower())):
+        raise BadInputError(f"{given!r} is not a grid of columns and rows, such as 8x7")
+    columns, rows = int(sides[1]), int(sides[2])
+    most_columns, most_rows = chip.largest_grid
+    if not (0 < columns <= most_columns and 0 < rows <= most_rows):
+        raise BadInputError(f"a {chip.name} has from 1x1 to {most_columns}x{most_rows} cores, not {columns}x{rows}")
+    return columns, rows
+
+
+@functools.cache
+def _nearest_recorded(release: str) -> str:
+    """The nearest earlier one, or the oldest."""
+    try:
+        version = Version(release)
+    except InvalidVersion:
+        raise BadInputError(f"{release!r} is not a ttnn release, such as {DEFAULT_RELEASE}") from None
+    earlier = [recorded for recorded in RELEASES if Version(recorded) <= version]
+    return earlier[-1] if earlier else next(iter(RELEASES))
 
 
 @functools.cache
 def _announce_unrecorded(release: str) -> None:
     warnings.warn(
-        f"ttnn {release} has no recordings: the emulator follows {DEFAULT_RELEASE}, and every guard stays on",
+        f"ttnn {release} has no recordings: the emulator follows {_nearest_recorded(release)},"
+        " and every guard stays on",
         stacklevel=2,
     )
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ttport.rules.platforms import Chip
+from ttport.rules.platforms import Chip, Platform
 
 MESH_SHAPES = {1: (1, 1), 2: (1, 2), 4: (2, 2), 8: (2, 4)}
 # One p150 has two columns of cores fused off, and one n150 a row. A chip's links go west, east, north and south.
@@ -23,15 +23,31 @@ _BOARDS: dict[str, dict[str, Any]] = {
 }
 
 
-def mock_cluster(chip: Chip, count: int) -> str:
+def _harvesting(platform: Platform) -> dict[str, int]:
+    """Which parts are fused off: the usual cores, unless the grid needs them, and a bank of a p100's DRAM."""
+    masks = dict(_BOARDS[platform.arch]["harvesting"])
+    spare_columns, spare_rows = (
+        most - has for most, has in zip(platform.chip.largest_grid, platform.grid, strict=True)
+    )
+    if platform.wormhole:
+        masks["harvest_mask"] = min(spare_rows, 1)
+    else:
+        masks["harvest_mask"] = (0, 0x2000, 0x3000)[min(spare_columns, 2)]
+    if platform.board == "p100":
+        masks["dram_harvesting_mask"] = 0x80
+    return masks
+
+
+def mock_cluster(platform: Platform, count: int) -> str:
     """Single-chip boards, each on the host's bus, cabled into a grid."""
+    chip = platform.chip
     board, columns = _BOARDS[chip.name], MESH_SHAPES[count][1]
     west, east, north, south = board["links"]
     cables = [(n, east, n + 1, west) for n in range(count) if (n + 1) % columns]
     cables += [(n, south, n + columns, north) for n in range(count - columns)]
     places = {n: [n % columns, n // columns, 0, 0] for n in range(count) if chip.name == "wormhole"}
     boards = [(board["id"] + n, board["type"], [n]) for n in range(count)]
-    return _descriptor(chip, [board["harvesting"]] * count, cables, boards, places)
+    return _descriptor(chip, [_harvesting(platform)] * count, cables, boards, places)
 
 
 def simulated_pair(chip: Chip) -> str:

@@ -2,12 +2,15 @@
 
 import importlib
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from types import ModuleType
 from typing import Any
 
 from ttport.rules.errors import TTPortError
-from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, DEFAULT_RELEASE, Platform
+from ttport.rules.platforms import CHIPS, Platform
 from ttport.targets import real
+from ttport.targets.child import in_child
 from ttport.targets.clusters import MESH_SHAPES
 
 TARGETS = ("emulator", "mock", "sim", "card")
@@ -19,6 +22,8 @@ _L1_SMALL_SIZE = 32 * 1024  # convolution and pooling keep their index tables th
 class Target:
     name: str
     platform: Platform
+    device_id: int = 0
+    grid_is_known: bool = True  # a card's is not until it is opened, unless the user gave one
 
     @property
     def has_values(self) -> bool:
@@ -29,55 +34,89 @@ class Target:
             raise TTPortError("the mock device computes no values; `ttport check` shows if ttnn accepts a port")
         return self
 
-    def open(self, **options: Any) -> Any:
-        return open_device(self.name, arch=self.platform.arch, release=self.platform.release, **options)
+    def with_known_grid(self) -> "Target":
+        """For work that emulates this target. A card is opened, in a child process, to ask it."""
+        if self.grid_is_known:
+            return self
+        (platform,) = in_child(_opened_platform, self)
+        return replace(self, platform=platform, grid_is_known=True)
+
+    def import_ttnn(self, chips: int = 1, traced: bool = False) -> ModuleType:
+        return real.import_ttnn(self.name, self.platform, chips, traced, sets_grid=self.grid_is_known)
+
+    def open(self, chips: int = 1, **options: Any) -> Any:
+        if chips not in MESH_SHAPES:
+            raise TTPortError(f"a mesh has {' or '.join(map(str, MESH_SHAPES))} chips, not {chips}")
+        options = {"l1_small_size": _L1_SMALL_SIZE, **options}
+        if self.name == "emulator":
+            ttnn, options = importlib.import_module(_EMULATOR), {**asdict(self.platform), **options}
+        else:
+            traced = bool(options.get("trace_region_size")) or options.get("num_command_queues", 1) > 1
+            ttnn = self.import_ttnn(chips, traced)
+        if chips > 1:
+            device = ttnn.open_mesh_device(ttnn.MeshShape(*MESH_SHAPES[chips]), **options)
+        else:
+            device = ttnn.open_device(**{"device_id": self.device_id, **options})
+        found = platform_of(device)
+        if found.arch != self.platform.arch or (self.grid_is_known and found.grid != self.platform.grid):
+            close_device(device)
+            raise TTPortError(f"this {self.name} is a {found}, not a {self.platform}")
+        return device
 
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"
 
 
-def resolve(target: str | None = None, arch: str | None = None, release: str | None = None) -> Target:
+def _opened_platform(target: Target) -> Iterator[Platform]:
+    device = target.open()
+    grid = platform_of(device).grid
+    close_device(device)
+    yield replace(target.platform, grid=grid)
+
+
+def resolve(
+    target: str | None = None,
+    arch: str | None = None,
+    release: str | None = None,
+    board: str | None = None,
+    grid: Sequence[int] | str | None = None,
+    device_id: int = 0,
+) -> Target:
     """Fill in the defaults, and check that the target's parts are installed, without opening it."""
     name = target or ("card" if real.card_present() else "emulator")
     if name not in TARGETS:
         raise TTPortError(f"unknown target {name!r}; choose from {', '.join(TARGETS)}")
     if name == "emulator":
-        return Target(name, Platform(arch or DEFAULT_ARCH, release or DEFAULT_RELEASE))
-    arch = arch or (real.card_arch() if name == "card" else DEFAULT_ARCH)
-    real.require(name, Platform(arch).chip)
+        return Target(name, Platform(arch, release, board, grid), device_id)
+    if name == "card" and not (arch or board):
+        arch = real.card_arch()
+    real.require(name, Platform(arch, board=board).chip)
     installed = real.installed_release()
     if release not in (None, installed):
         raise TTPortError(
             f"target {name} runs the installed ttnn, {installed}: pip install ttnn=={release} to change it"
         )
-    return Target(name, Platform(arch, installed))
+    return Target(name, Platform(arch, installed, board, grid), device_id, name != "card" or grid is not None)
 
 
 def open_device(
-    target: str | None = None, *, arch: str | None = None, release: str | None = None, chips: int = 1, **options: Any
+    target: str | None = None,
+    *,
+    arch: str | None = None,
+    release: str | None = None,
+    board: str | None = None,
+    grid: Sequence[int] | str | None = None,
+    device_id: int = 0,
+    chips: int = 1,
+    **options: Any,
 ) -> Any:
     """Open a device: by default a card where one is present, else the emulator. ``options`` are ttnn's own.
 
+    ``arch`` alone means a p150 or an n150. ``grid`` is for a card whose cores differ from its board's usual ones.
     Several ``chips`` make a mesh. Real ttnn binds to one of ``mock``, ``sim`` and ``card``, and one kind and number of
     chips, per process.
     """
-    chosen = resolve(target, arch, release)
-    if chips not in MESH_SHAPES:
-        raise TTPortError(f"a mesh has {' or '.join(map(str, MESH_SHAPES))} chips, not {chips}")
-    platform, options = chosen.platform, {"l1_small_size": _L1_SMALL_SIZE, **options}
-    if chosen.name == "emulator":
-        ttnn, options = importlib.import_module(_EMULATOR), {**vars(platform), **options}
-    else:
-        traced = bool(options.get("trace_region_size")) or options.get("num_command_queues", 1) > 1
-        ttnn = real.import_ttnn(chosen.name, platform.chip, chips, traced)
-    if chips > 1:
-        device = ttnn.open_mesh_device(ttnn.MeshShape(*MESH_SHAPES[chips]), **options)
-    else:
-        device = ttnn.open_device(**{"device_id": 0, **options})
-    if (found := platform_of(device).arch) != platform.arch:
-        close_device(device)
-        raise TTPortError(f"this {chosen.name} is a {found}, not a {platform.arch}")
-    return device
+    return resolve(target, arch, release, board, grid, device_id).open(chips, **options)
 
 
 def close_device(device: Any) -> None:
@@ -97,4 +136,5 @@ def platform_of(device: Any) -> Platform:
     if api(device).__name__ == _EMULATOR:
         return device.platform
     arch = next(chip.name for chip in CHIPS.values() if chip.ttnn_name == device.arch().name)
-    return Platform(arch, real.installed_release())
+    cores = device.compute_with_storage_grid_size()
+    return Platform(arch, real.installed_release(), grid=(cores.x, cores.y))

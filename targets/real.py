@@ -17,7 +17,7 @@ from types import ModuleType
 import platformdirs
 
 from ttport.rules.errors import TTPortError
-from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, Chip
+from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, Chip, Platform
 from ttport.targets import clusters
 
 SIM_DIR_VARIABLE = "TTPORT_SIM_DIR"
@@ -107,17 +107,20 @@ def require(target: str, chip: Chip) -> None:
         raise TTPortError(lacks[0])
 
 
-def import_ttnn(target: str, chip: Chip, chips: int = 1, traced: bool = False) -> ModuleType:
+def import_ttnn(target: str, platform: Platform, chips: int, traced: bool, sets_grid: bool) -> ModuleType:
     """Import ttnn, quietly, pointed at a target. It reads its environment once, so a process gets one target."""
-    require(target, chip)
-    wanted = "card" if target == "card" else f"{target} ({chip.name}{f' x{chips}' * (chips > 1)})"
+    require(target, platform.chip)
+    wanted = "card" if target == "card" else f"{target} ({platform}{f' x{chips}' * (chips > 1)})"
     wanted += " with traces" * (traced and target == "sim")
     if _bound and _bound != [wanted]:
         raise TTPortError(f"ttnn is already bound to {_bound[0]} in this process; open {wanted} in another one")
     if not _bound:
         for name in _SELECTORS:
             os.environ.pop(name, None)
-        os.environ.update(_selecting(target, chip, chips, traced))
+        os.environ.update(_selecting(target, platform, chips, traced))
+        if sets_grid:
+            columns, rows = platform.grid
+            os.environ["TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE"] = f"{columns - 1},{rows - 1}"  # the last core
         for name, value in _quiet_defaults().items():
             os.environ.setdefault(name, value)
         _bound.append(wanted)
@@ -133,12 +136,13 @@ def has_command_queues() -> bool:
     return not _bound or _bound[0] == "card" or _bound[0].endswith("with traces")
 
 
-def _selecting(target: str, chip: Chip, chips: int, traced: bool) -> dict[str, str]:
+def _selecting(target: str, platform: Platform, chips: int, traced: bool) -> dict[str, str]:
+    chip = platform.chip
     if target == "card":
         return {}
     if target == "mock":
         # Opening a device would put its memory tracker on top of a running graph capture, which then returns nothing.
-        return {"TT_METAL_SHM_TRACKING_DISABLED": "1", **_describing(clusters.mock_cluster(chip, chips))}
+        return {"TT_METAL_SHM_TRACKING_DISABLED": "1", **_describing(clusters.mock_cluster(platform, chips))}
     return {
         "TT_METAL_SIMULATOR": str(_stage_simulator(chip, chips)),
         "TT_METAL_DISABLE_SFPLOADMACRO": "1",

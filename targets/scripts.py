@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ttport.rules.errors import TTPortError
-from ttport.targets import real
 from ttport.targets.devices import Target
 
 
 def provide_ttnn(target: Target, chips: int = 1, traced: bool = False) -> Any:
     """Make ``import ttnn`` give this target for the rest of the process, and return that module."""
     if target.name != "emulator":
-        return real.import_ttnn(target.name, target.platform.chip, chips, traced)
+        return target.import_ttnn(chips, traced)
     from ttport.emulator import alias
 
     alias.install(target.platform)

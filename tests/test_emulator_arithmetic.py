@@ -91,4 +91,4 @@ def _mad(a, b, c, unit):
 )
 def test_elementwise_loops_broadcast_as_numpy_does(shapes, rng):
     a, b, c = (np.array(rng.integers(-1000, 1000, shape), np.float32) for shape in shapes)
-    np.testing.assert_array_equal(apply(_mad, a, b, c, unit=VectorUnit(Platform(), True)), a * b + c)
+    np.testing.assert_array_equal(apply(_mad, a, b, c, unit=VectorUnit(Platform().arithmetic, True)), a * b + c)

@@ -20,7 +20,7 @@ _GELU_PIECES = (
 
 
 def square(unit: VectorUnit, x: Lanes) -> Lanes:
-    return functions.multiply(unit, x, x) if unit.platform.kernels.rounded_square else unit.multiply(x, x)
+    return functions.multiply(unit, x, x) if unit.arithmetic.kernels.rounded_square else unit.multiply(x, x)
 
 
 def relu6(_: VectorUnit, x: Lanes) -> Lanes:
@@ -49,7 +49,7 @@ def fast_gelu(unit: VectorUnit, x: Lanes) -> Lanes:
 
 
 def _wide(unit: VectorUnit) -> VectorUnit:
-    return VectorUnit(unit.platform, True)
+    return VectorUnit(unit.arithmetic, True)
 
 
 def elu(unit: VectorUnit, x: Lanes, alpha: Lanes) -> Lanes:

@@ -34,7 +34,7 @@ _FAST_EXP_OFFSET = 32500.818359375
 
 
 def relu(unit: VectorUnit, x: Lanes) -> Lanes:
-    return larger(x, 0) if unit.platform.wormhole else where(unit.add(x, -0.0) < 0, 0, x)
+    return larger(x, 0) if unit.arithmetic.wormhole else where(unit.add(x, -0.0) < 0, 0, x)
 
 
 def neg(_: VectorUnit, x: Lanes) -> Lanes:
@@ -73,7 +73,7 @@ def exp_inline(unit: VectorUnit, x: Lanes) -> Lanes:
     slope = unit.polynomial(rest, 0.00137805939, 0.00837312452, 0.0416695364, 0.16666472, 0.499999851, 1.0)
     value = unit.mad(slope, rest, 1.0)
     scale = exponent(value) + whole
-    if unit.platform.wormhole:
+    if unit.arithmetic.wormhole:
         underflow = unit.multiply(slope - 1, 0.0)
         overflow = unit.add(underflow, INFINITY)
     else:
@@ -110,7 +110,7 @@ def fast_exp_scaled(unit: VectorUnit, x: Lanes, slope: Lanes) -> Lanes:
 
 def refined_reciprocal(unit: VectorUnit, x: Lanes, steps: int) -> Lanes:
     """A first guess and up to two of Newton's steps, before any rounding."""
-    if unit.platform.wormhole:
+    if unit.arithmetic.wormhole:
         return _apply_scale(unit, _wormhole_reciprocal(unit, x, max(steps, 1), 0.323232502, 1.45454597, 2.12121248), x)
     guess = reciprocal_estimate(x)
     if not steps:
@@ -135,10 +135,10 @@ def _apply_scale(unit: VectorUnit, of_significand: Lanes, x: Lanes) -> Lanes:
 
 
 def reciprocal(unit: VectorUnit, x: Lanes, approximate: bool = False) -> Lanes:
-    if unit.platform.wormhole:
+    if unit.arithmetic.wormhole:
         if approximate or unit.fp32:
             return refined_reciprocal(unit, x, 0 if approximate else 2)
-        if unit.platform.kernels.hardware_reciprocal:
+        if unit.arithmetic.kernels.hardware_reciprocal:
             return _apply_scale(
                 unit, unit.round(_wormhole_reciprocal(unit, x, 1, 0.321334004, 1.45141482, 2.12008834)), x
             )
@@ -165,7 +165,7 @@ def portable_reciprocal(unit: VectorUnit, x: Lanes, approximate: bool) -> Lanes:
 
 def _scaled_divide(unit: VectorUnit, a: Lanes, b: Lanes) -> Lanes:
     top, bottom = with_exponent(a, 127), with_exponent(b, 127)
-    if unit.platform.wormhole:
+    if unit.arithmetic.wormhole:
         inverse = refined_reciprocal(unit, bottom, 1)
     else:
         guess = reciprocal_estimate(bottom)
@@ -180,7 +180,7 @@ def _scaled_divide(unit: VectorUnit, a: Lanes, b: Lanes) -> Lanes:
 
 
 def divide(unit: VectorUnit, a: Lanes, b: Lanes) -> Lanes:
-    if unit.fp32 and unit.platform.kernels.scaled_divide:
+    if unit.fp32 and unit.arithmetic.kernels.scaled_divide:
         return _scaled_divide(unit, a, b)
     inverse = refined_reciprocal(unit, b, 2)
     quotient = unit.multiply(a, inverse)
@@ -212,7 +212,7 @@ def sqrt(unit: VectorUnit, x: Lanes) -> Lanes:
 
 
 def _is_negative(unit: VectorUnit, x: Lanes) -> Mask:
-    return (x < 0) & (x != SIGN) if unit.platform.kernels.minus_zero_is_zero else x < 0
+    return (x < 0) & (x != SIGN) if unit.arithmetic.kernels.minus_zero_is_zero else x < 0
 
 
 def rsqrt(unit: VectorUnit, x: Lanes, approximate: bool = False) -> Lanes:
@@ -244,7 +244,7 @@ def silu(unit: VectorUnit, x: Lanes) -> Lanes:
 def log(unit: VectorUnit, x: Lanes) -> Lanes:
     """Split off a power of two so that the rest is within 0.75..1.5."""
     given, x = x, unit.add(x, 0.0)
-    power = (x if unit.platform.kernels.minus_zero_is_zero else given) - 0x3F400000 & (SIGN | INFINITY)
+    power = (x if unit.arithmetic.kernels.minus_zero_is_zero else given) - 0x3F400000 & (SIGN | INFINITY)
     rest = unit.add(x - power, -1.0)
     if unit.fp32:
         tail = (0.10748291, -0.130981445, 0.144165039, -0.166503906, 0.199951172, -0.250000387, 0.33333376, -0.5)

@@ -11,8 +11,6 @@ from typing import Any
 
 import numba
 
-from ttport.rules import platforms
-
 _WORTH_A_THREAD = 400_000  # in CPU cycles: several times the cost of waking one
 
 
@@ -33,7 +31,7 @@ def compile_loop(
 
 @functools.cache
 def _source_digest() -> str:
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(platforms.__file__)]
+    sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

@@ -6,14 +6,14 @@ from ttport.emulator.chip import fpu
 from ttport.emulator.chip.formats import BF16, BF16_BITS, FP32, DataType, pack
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.sfpu import VectorUnit
-from ttport.rules.platforms import Platform
+from ttport.rules.platforms import Arithmetic
 
 
 @dataclass(frozen=True)
 class Math:
     """A compute config on one platform: all that the arithmetic of a kernel depends on."""
 
-    platform: Platform
+    arithmetic: Arithmetic
     phases: int
     fp32: bool
     approximate: bool = False
@@ -21,11 +21,11 @@ class Math:
 
     @property
     def accumulator(self) -> fpu.Accumulator:
-        return fpu.Accumulator(self.fp32, self.fp32 and self.platform.wormhole)
+        return fpu.Accumulator(self.fp32, self.fp32 and self.arithmetic.wormhole)
 
     @property
     def vector_unit(self) -> VectorUnit:
-        return VectorUnit(self.platform, self.fp32)
+        return VectorUnit(self.arithmetic, self.fp32)
 
     @property
     def scratch(self) -> DataType:

@@ -32,14 +32,14 @@ from ttport.emulator.chip.lanes import (
     to_int,
     where,
 )
-from ttport.rules.platforms import Platform
+from ttport.rules.platforms import Arithmetic
 
 ONE = 0x3F800000
 
 
 @dataclass(frozen=True)
 class VectorUnit:
-    platform: Platform
+    arithmetic: Arithmetic
     fp32: bool  # whether results go to a float32 accumulator; a bf16 one cuts them short
 
     def store(self, x: Lanes) -> Lanes:
@@ -72,7 +72,7 @@ class VectorUnit:
         addend = _shift_sticky(significand(c) << 3, scale - addend_scale)
         total = where(a ^ b ^ c < 0, product - addend, product + addend)
         magnitude = abs(total)
-        if self.platform.wormhole:  # after a carry of two places, it forgets one of the bits shifted out
+        if self.arithmetic.wormhole:  # after a carry of two places, it forgets one of the bits shifted out
             magnitude = where(magnitude >= 1 << 28, magnitude & ~2, magnitude)
         rounded = to_float(magnitude)
         scale += exponent(rounded) - (127 + 26)
@@ -87,7 +87,7 @@ class VectorUnit:
 
     def multiply_then_add(self, x: Lanes, factor: Operand, addend: Operand) -> Lanes:
         """With a short constant, which some compilers fuse and others do not."""
-        if self.platform.kernels.fuse_constants:
+        if self.arithmetic.kernels.fuse_constants:
             return self.mad(x, factor, addend)
         return self.add(self.multiply(x, factor), addend)
 
@@ -99,7 +99,7 @@ class VectorUnit:
         return total
 
     def _tidy(self, x: Lanes, nan_sign: Lanes) -> Lanes:
-        if self.platform.wormhole:
+        if self.arithmetic.wormhole:
             return where(is_nan(x), nan_sign & SIGN | INFINITY | 1, flush_to_plus_zero(x))
         return where(is_nan(x), NAN, flush(x))
 

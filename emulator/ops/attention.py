@@ -42,9 +42,9 @@ def _rescaled_onto(fresh: Lanes, earlier: Lanes, decay: Lanes, math: Math, dtype
 
 def _inverted(total: Lanes, math: Math) -> Lanes:
     unit, total = math.vector_unit, formats.unpack(total)
-    if not math.platform.kernels.hardware_reciprocal and (math.fp32 or math.platform.wormhole):
+    if not math.arithmetic.kernels.hardware_reciprocal and (math.fp32 or math.arithmetic.wormhole):
         inverse = functions.portable_reciprocal(unit, total, math.approximate)
-    elif not math.fp32 and not (math.platform.wormhole and math.approximate):
+    elif not math.fp32 and not (math.arithmetic.wormhole and math.approximate):
         inverse = functions.reciprocal(unit, total, math.approximate)
     else:
         steps = 0 if math.approximate else 2 if math.fp32 else 1
@@ -127,7 +127,7 @@ def scaled_dot_product_attention(
         all(size > 0 and size % TILE == 0 for size in (chunks.q_chunk_size, chunks.k_chunk_size)),
         "chunks must be whole tiles",
     )
-    math = math_of(compute_kernel_config, Math(q.platform, 2, False, True))
+    math = math_of(compute_kernel_config, Math(q.platform.arithmetic, 2, False, True))
     exact_weights = math.fp32 and chunks.exp_approx_mode is False and q.platform.kernels.accurate_softmax
     modelled(not exact_weights, "this release's float32 attention with exp_approx_mode=False")
     scale = float(np.float32(1 / maths.sqrt(width) if scale is None else scale))

@@ -95,7 +95,7 @@ def _binary(name: str) -> Callable[..., Tensor]:
             modelled(usual and not isinstance(b, float), f"{name} of {dtypes[0]} and {dtypes[1]} into {dtype}")
             data = _ON_INTEGERS[name](left, right).astype(np.int32)
         else:
-            math = Math(a.platform, 4, FP32 in dtypes)
+            math = Math(a.platform.arithmetic, 4, FP32 in dtypes)
             data = apply(_kernel, left, right, name=name, math=math, dtypes=dtypes, relu=fused == [RELU])
         result = a.like(data, shape, dtype, memory_config=memory_config)
         for function in fused if fused != [RELU] else ():

@@ -98,7 +98,7 @@ def _plan(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig | No
         return conv_order.choose(dataclasses.replace(problem, aligned_to=GROUP), config).order, DRAM_MEMORY_CONFIG
     if config.override_sharding_config and config.core_grid and sharding.layout is not WIDTH:
         rows, tiles = conv_order.extent(config.core_grid, sharding.layout)[0], whole_tiles(window.pixels) // TILE
-        catalogue.IDLE_CORES.enforce(problem.math.platform, conv_order.cores_for(tiles, rows) < rows)
+        catalogue.IDLE_CORES.enforce(problem.platform, conv_order.cores_for(tiles, rows) < rows)
     return sharding.order, sharding.output_memory(problem) if in_l1 else DRAM_MEMORY_CONFIG
 
 
@@ -133,9 +133,11 @@ def _problem(
     one_dimensional = input_height == window.kernel[0] == 1 and groups == in_channels == out_channels
     exact(not one_dimensional or has_bias, "one-dimensional depthwise convolutions")
     both_fp32 = dtypes[0] is dtypes[1] is FP32
-    default = Math(device.platform, 3 if both_fp32 and device.platform.wormhole else 4, both_fp32, True)
+    default = Math(device.platform.arithmetic, 3 if both_fp32 and device.platform.wormhole else 4, both_fp32, True)
     aligned_to, math = TILE if layout is Layout.TILE else GROUP, math_of(compute_config, default)
-    return Problem(window, in_channels, out_channels, groups, aligned_to, dtypes, has_bias, math, memory)
+    return Problem(
+        window, in_channels, out_channels, groups, aligned_to, dtypes, has_bias, math, memory, device.platform
+    )
 
 
 @op
@@ -270,7 +272,7 @@ def _over_patches(
     straddles = dtype.is_block and order.part_channels % 16
     exact(not straddles, "conv2d into a block format, with patches that straddle pixels")
     if dtype is not FP32 and (x.dtype is FP32 or dtype.is_block) and not straddles:  # patches take the output's format
-        image = apply(_as_patch, image, out=image, dtype=dtype, cut=not (math.fp32 and math.platform.wormhole))
+        image = apply(_as_patch, image, out=image, dtype=dtype, cut=not (math.fp32 and math.arithmetic.wormhole))
     blocks = order.blocks(window.taps())
     starts = np.zeros(whole_tiles(window.pixels), np.int64)
     starts[: window.pixels] = window.corners() * order.channels

@@ -22,6 +22,7 @@ from ttport.emulator.memory import (
 )
 from ttport.emulator.ops.window import Window
 from ttport.emulator.tensor import whole_tiles
+from ttport.rules.platforms import Platform
 
 TILE_BYTES = {FP32: 4096, DataType.BFLOAT16: 2048, DataType.BFLOAT8_B: 1088, DataType.BFLOAT4_B: 576}
 
@@ -58,6 +59,7 @@ class Problem:
     has_bias: bool
     math: Math
     memory: MemoryConfig  # the input's
+    platform: Platform
 
 
 def cores_for(items: int, cores: int, multiple: int = 1) -> int:
@@ -80,7 +82,7 @@ class Sharding:
 
     @classmethod
     def of(cls, problem: Problem, config: Conv2dConfig, layout: TensorMemoryLayout) -> "Sharding":
-        columns, rows = problem.math.platform.chip.grid
+        columns, rows = problem.platform.grid
         overridden = config.core_grid if config.override_sharding_config else None
         pixel_cores, channel_cores = extent(overridden or rectangle(columns, rows), layout)
         if config.transpose_shards and layout is BLOCK:
@@ -105,7 +107,7 @@ class Sharding:
         return self.pixel_cores * max(self.order.parts, self.output_cores)
 
     def output_memory(self, problem: Problem) -> MemoryConfig:
-        grid = problem.math.platform.chip.grid
+        grid = problem.platform.grid
         sides = (problem.window.pixels, self.pixel_cores), (problem.out_channels, self.output_cores)
         if self.layout is BLOCK:
             cores = rectangle(self.output_cores, self.pixel_cores)
@@ -150,5 +152,5 @@ def choose(problem: Problem, config: Conv2dConfig) -> Sharding:
     if config.shard_layout:
         return Sharding.of(problem, config, config.shard_layout)
     options = [Sharding.of(problem, config, layout) for layout in (HEIGHT, BLOCK, WIDTH)]
-    usable = [s for s in options if s.layout is not BLOCK or s.cores >= problem.math.platform.chip.grid[0]]
+    usable = [s for s in options if s.layout is not BLOCK or s.cores >= problem.platform.grid[0]]
     return min(usable, key=lambda sharding: sharding.l1_bytes(problem, config))

@@ -59,14 +59,14 @@ def finish(
     exact(activation in (None, RELU) or not math.approximate, "a fused activation with math_approx_mode")
     if bias is None and activation is None and dtype is FP32:
         return totals
-    settings = {"stored": stored, "math": Math(math.platform, 0, math.fp32), "activation": activation, "dtype": dtype}
+    settings = {"stored": stored, "math": Math(math.arithmetic, 0, math.fp32), "activation": activation, "dtype": dtype}
     return apply(_finish, totals, *([] if bias is None else [bias]), out=totals, **settings)
 
 
 def _default_block_tiles(a: Tensor, b: Tensor) -> int:
     """ttnn's choice when all three tensors are in DRAM."""
     short, long = sorted((a.padded_shape[-2], b.padded_shape[-1]))
-    tiles, grid_columns = a.padded_shape[-1] // TILE, a.platform.chip.grid[0]
+    tiles, grid_columns = a.padded_shape[-1] // TILE, a.platform.grid[0]
     only_right_batched = math.prod(a.shape[:-2]) == 1 < math.prod(b.shape[:-2])
     if long // short > 8 or short == TILE or only_right_batched:  # the cores are used as one line
         return 2 - tiles % 2
@@ -133,7 +133,9 @@ def linear(
     require(not dtype.is_integer, "needs float formats")
     cheap = program_config or core_grid or (a.dtype.is_block and b.dtype.is_block)
     phases = (3 if a.platform.wormhole else 4) if a.dtype is b.dtype is FP32 else 1 if cheap else 2
-    mode = math_of(compute_kernel_config, Math(a.platform, phases, dtype is FP32, packer_adds=dtype is not FP32))
+    mode = math_of(
+        compute_kernel_config, Math(a.platform.arithmetic, phases, dtype is FP32, packer_adds=dtype is not FP32)
+    )
 
     batched = math.prod(b.shape[:-2]) > 1
     if bias is not None:

@@ -31,7 +31,7 @@ _WIDEST_SOFTMAX, _WIDEST_LAYER_NORM = 2112, 1024
 
 def _inverted(total: Lanes, math: Math) -> Lanes:
     unit = math.vector_unit
-    if math.platform.kernels.hardware_reciprocal:
+    if math.arithmetic.kernels.hardware_reciprocal:
         inverse = functions.reciprocal(unit, total, math.approximate and not math.fp32)
     else:
         inverse = functions.portable_reciprocal(unit, total, math.approximate)
@@ -73,7 +73,9 @@ def softmax(
     exact(usual, f"softmax over more than {_WIDEST_SOFTMAX} values, of rank 5, or of a sharded tensor")
     accurate = x.platform.kernels.accurate_softmax
     fp32, approximate = accurate or x.dtype is FP32, not (accurate and x.dtype is FP32)
-    math = math_of(compute_kernel_config, Math(x.platform, 3 if fp32 and x.platform.wormhole else 4, fp32, approximate))
+    math = math_of(
+        compute_kernel_config, Math(x.platform.arithmetic, 3 if fp32 and x.platform.wormhole else 4, fp32, approximate)
+    )
     require(math.fp32 or x.dtype is not FP32, "float32 input needs fp32_dest_acc_en")
     if width % TILE:
         padding = x.data[..., : (1, *x.shape)[-2], width:]
@@ -160,7 +162,7 @@ def layer_norm(
         width <= _WIDEST_LAYER_NORM and not x.is_sharded() and program_config in (None, LayerNormDefaultProgramConfig())
     )
     exact(usual, f"layer_norm over more than {_WIDEST_LAYER_NORM} values, of a sharded tensor, or by Welford's method")
-    math = math_of(compute_kernel_config, Math(x.platform, 4, True))
+    math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, True))
     if residual_input_tensor is not None:
         require(residual_input_tensor.shape == x.shape, "the residual must have the input's shape")
         rows = apply(added, rows, _rows(residual_input_tensor), math=math, dtype=math.scratch)

@@ -26,7 +26,7 @@ def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout, scheme:
     limits = [size // 2 for size in window.kernel for _ in range(2)]
     require(all(p <= limit for p, limit in zip(window.padding, limits, strict=True)), "padding is over half the kernel")
     modelled(dtype is not FP32, "pooling into float32")
-    columns, rows = x.platform.chip.grid
+    columns, rows = x.platform.grid
     narrow = scheme is WIDTH and layout is Layout.ROW_MAJOR and 16 < x.shape[-1] <= 16 * columns * rows
     catalogue.NARROW_POOL_SHARDS.enforce(x.platform, narrow)
     maybe_split = HEIGHT not in (scheme, x.memory_config().memory_layout) and x.shape[-1] > TILE and x.shape[-1] % TILE
@@ -122,7 +122,7 @@ def avg_pool2d(
     places = window.corners() + taps[:, None]
     divisors = np.full(window.pixels, divisor_override) if divisor_override else counts.ravel()[places].sum(0)
 
-    math = math_of(compute_kernel_config, Math(input_tensor.platform, 4, len(taps) > 16 or whole))
+    math = math_of(compute_kernel_config, Math(input_tensor.platform.arithmetic, 4, len(taps) > 16 or whole))
     pixels = window.padded_image(input_tensor, channels, whole_tiles(channels)).reshape(-1, whole_tiles(channels))
     means = np.empty((window.pixels, whole_tiles(channels)), np.float32)
     for divisor in np.unique(divisors):

@@ -78,7 +78,7 @@ def _reduction(name: str) -> Callable[..., Tensor]:
             if not (x.dtype is FP32 and x.platform.kernels.float32_reductions):
                 values = apply(formats.unpack, values)
         elif usual and name in ("sum", "mean"):
-            math = math_of(compute_kernel_config, Math(x.platform, 3 if x.platform.wormhole else 4, True))
+            math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 3 if x.platform.wormhole else 4, True))
             values = _sum(x, axes[0] == rank - 1, name == "mean", math)
         else:
             exact(False, f"{name}, other than a tiled sum or mean along one of the last two dimensions")

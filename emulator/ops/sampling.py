@@ -71,7 +71,7 @@ def grid_sample(
     count, remainder = divmod(grid.shape[-1], per_point)
     require(count and not remainder, f"the grid's last dimension must be a multiple of {per_point}")
     require(count > 1 or not batch_output_channels, "batch_output_channels needs more than one point in a row")
-    math = math_of(compute_kernel_config, Math(x.platform, 4, False))
+    math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, False))
     catalogue.FLOAT32_SAMPLES.enforce(x.platform, x.dtype is FP32)
     unmeasured = x.dtype is FP32 and math.fp32 and not x.platform.wormhole
     modelled(not unmeasured, "grid_sample of float32 with fp32_dest_acc_en on Blackhole, which stops the simulator")
@@ -123,7 +123,7 @@ def upsample(
 
     require(not x.is_tiled and not (factors % 1).any(), "bilinear needs ROW_MAJOR_LAYOUT and whole factors")
     require(x.shape[-1] % TILE == 0 and x.dtype is BF16, "bilinear needs bfloat16, in multiples of 32 channels")
-    math = math_of(compute_kernel_config, Math(x.platform, 4, False))
+    math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, False))
     require(not math.fp32, "bilinear does not take fp32_dest_acc_en")
     exact(not (np.log2(factors) % 1).any(), "bilinear upsampling by another factor than a power of two")
     pixels = np.stack(np.meshgrid(*((at + 0.5) / factor - 0.5 for at, factor in steps), indexing="ij"), -1)

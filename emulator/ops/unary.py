@@ -58,7 +58,7 @@ def _kernel(*operands: Lanes, name: str, unit: VectorUnit, dtype: DataType) -> L
 
 
 def activated(x: Tensor, name: str, parameters: tuple[float, ...] = (), memory_config: Any = None) -> Tensor:
-    unit = VectorUnit(x.platform, x.dtype is FP32)
+    unit = VectorUnit(x.platform.arithmetic, x.dtype is FP32)
     modelled(not x.dtype.is_integer, f"{name} of {x.dtype}")
     modelled(not (name == "tanh" and unit.fp32 and x.platform.wormhole), "float32 tanh on Wormhole")
     exact(name not in activations.APPROXIMATED, name)

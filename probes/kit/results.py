@@ -16,11 +16,11 @@ from ttport.probes.kit.probe import Case, Measurement
 from ttport.probes.kit.rig import Rig
 from ttport.probes.kit.runner import Raw
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
-from ttport.rules.platforms import Platform
+from ttport.rules.platforms import CHIPS, Chip, Grid, Platform
 from ttport.targets import Target, api, real
 from ttport.targets.calls import inexact_calls, intercepted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 VERDICTS = ("exact", "lossy", "silently wrong", "refused", "crashed", "hung", "not measured")
 _SIGNIFICANT_BITS = {"float32": 24, "bfloat16": 8, "bfloat8_b": 7, "bfloat4_b": 3}
@@ -57,6 +57,8 @@ class Results:
     probe: str
     target: str
     arch: str
+    board: str
+    grid: Grid | None  # None where a file of format 1 does not tell
     ttnn: str
     sfpi: str | None
     simulator: str | None
@@ -64,13 +66,14 @@ class Results:
 
     @property
     def platform(self) -> Platform:
-        return Platform(self.arch, self.ttnn)
+        return Platform(self.arch, self.ttnn, self.board, self.grid)
 
     @classmethod
     def of(cls, probe: str, target: Target, cases: dict[str, Score]) -> "Results":
         sfpi = None if target.name == "emulator" else real.sfpi_version()
         simulator = real.simulator_version(target.platform.chip) if target.name == "sim" else None
-        return cls(probe, target.name, target.platform.arch, target.platform.release, sfpi, simulator, cases)
+        on = target.platform
+        return cls(probe, target.name, on.arch, on.board, on.grid, on.release, sfpi, simulator, cases)
 
     def save(self, folder: Path) -> None:
         """A line for each case, so that a diff shows which ones changed."""
@@ -83,11 +86,21 @@ class Results:
 def load(path: Path) -> Results:
     stored = read_json(path)
     try:
-        if (version := stored.pop("format")) != FORMAT_VERSION:
+        version = stored.pop("format")
+        if version == 1:
+            stored.update(_board_of_format_1(stored["target"], CHIPS[stored["arch"]]))
+        elif version != FORMAT_VERSION:
             raise TTPortError(f"{path} has format {version}, and this ttport reads {FORMAT_VERSION}: upgrade it")
-        return Results(**{**stored, "cases": {name: Score(**score) for name, score in stored["cases"].items()}})
+        cases = {name: Score(**score) for name, score in stored["cases"].items()}
+        return Results(**{**stored, "grid": stored["grid"] and tuple(stored["grid"]), "cases": cases})
     except (AttributeError, KeyError, TypeError):
         raise TTPortError(f"{path} is not a file of probe results") from None
+
+
+def _board_of_format_1(target: str, chip: Chip) -> dict[str, object]:
+    """It named no board. The simulator and the emulator then had every core, and the mock device the usual ones."""
+    grids = {"sim": chip.largest_grid, "emulator": chip.largest_grid, "mock": Platform(chip.name).grid}
+    return {"board": chip.default_board, "grid": grids.get(target)}
 
 
 def load_set(path: Path) -> dict[str, Results]:
@@ -99,7 +112,14 @@ def load_set(path: Path) -> dict[str, Results]:
 
 
 def folder_name(target: Target) -> str:
-    return f"{target.name}-{target.platform.arch}-{target.platform.release}"
+    """The board and the grid are named only where they are not the chip's usual ones."""
+    platform = target.platform
+    parts = [target.name, platform.arch]
+    if platform.board != platform.chip.default_board:
+        parts.append(platform.board)
+    if not platform.has_usual_grid:
+        parts.append("x".join(map(str, platform.grid)))
+    return "-".join([*parts, platform.release])
 
 
 def recordings(platform: Platform) -> dict[str, Results]:
