@@ -1,9 +1,11 @@
 """``ttport detect``."""
 
 import json
+import os
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -11,7 +13,18 @@ from ttport.cli import options
 from ttport.cli.terminal import complain, printable, progress
 from ttport.rules.errors import TTPortError
 
-_PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+if TYPE_CHECKING:
+    from ttport.common.detections import Detections
+
+_LONGEST_STEM = 235  # bytes; a file's name may have 255, and a number and suffixes follow
+
+
+class Row(TypedDict):
+    image: str
+    label: str
+    category_id: int
+    score: float
+    box: list[float]
 
 
 def detect(
@@ -20,6 +33,9 @@ def detect(
     target: options.Target = None,
     arch: options.Arch = None,
     release: options.Release = None,
+    board: options.Board = None,
+    grid: options.Grid = None,
+    device_id: options.DeviceId = 0,
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
@@ -28,50 +44,53 @@ def detect(
     json_file: Annotated[Path | None, typer.Option("--json", help="Write the detections to this file.")] = None,
 ) -> None:
     """Find objects in photos."""
-    from ttport.common.files import check_destinations, write_text
+    from ttport.cli import outputs
+    from ttport.common.files import check_outputs, write_text
     from ttport.common.images import find_photos, sample_photo
     from ttport.models.run import Job, run_photos
     from ttport.targets import resolve
 
-    chosen, job = resolve(target, arch, release), Job.of(model, weights, size, precision)
+    chosen = resolve(target, arch, release, board, grid, device_id)
+    job = Job.of(model, weights, size, precision)
     photos = find_photos(images or [sample_photo()])
     if not chosen.has_values and (out or json_file):
         raise TTPortError("the mock device computes no values, so there is nothing for --out or --json")
-    pictures, names = _picture_paths(out, photos) if out else {}, _names(photos)
-    check_destinations([*pictures.values(), *filter(None, [json_file])], photos)
+    pictures = _picture_paths(out, photos) if out else {}
+    written = [(path, outputs.DRAWING) for path in pictures.values()]
+    check_outputs([*written, (json_file, outputs.DETECTIONS)], [*photos, weights, precision])
 
-    rows: list[dict[str, Any]] = []
-    failures = 0
+    names = _names(photos)
+    rows: list[Row] = []
+    unread = undrawn = 0
     with progress(len(photos)) as shown:
         port = job.load()
+        lowest = port.threshold if threshold is None else threshold
         for photo, result in zip(photos, run_photos(job, port, chosen, photos, shown.report), strict=True):
             shown.advance(names[photo])
             if isinstance(result, TTPortError):
                 complain(result)
-                failures += 1
+                unread += 1
             elif chosen.has_values:
-                found = port.detections(result.outputs, result.size, port.threshold if threshold is None else threshold)
-                new = [
-                    {
-                        "image": names[photo],
-                        "label": port.labels[label],
-                        "category_id": label,
-                        "score": score,
-                        "box": box,
-                    }
-                    for label, score, box in zip(
-                        *(x.tolist() for x in (found.labels, found.scores, found.boxes)), strict=True
-                    )
-                ]
-                rows += new
-                if pictures:
-                    _draw(photo, new, pictures[photo])
-    if failures < len(photos):
-        print(f"{model} on {chosen}")
-        print(_table(rows) if chosen.has_values else "ttnn accepted every op. The mock device computes no values.")
-        if json_file:
-            write_text(json_file, json.dumps(rows, indent=1) + "\n")
-    raise typer.Exit(1 if failures else 0)
+                found = _rows(names[photo], port.detections(result.outputs, result.size, lowest), port.labels)
+                rows += found
+                if pictures and not _draw(photo, found, pictures[photo]):
+                    undrawn += 1
+    if unread < len(photos):
+        try:
+            print(f"{printable(model)} on {chosen}")
+            print(_table(rows) if chosen.has_values else "ttnn accepted every op. The mock device computes no values.")
+        finally:  # a closed pipe must not cost the file
+            if json_file:
+                write_text(json_file, json.dumps(rows, indent=1) + "\n")
+    raise typer.Exit(1 if unread or undrawn else 0)
+
+
+def _rows(image: str, found: "Detections", labels: Mapping[int, str]) -> list[Row]:
+    columns = found.labels.tolist(), found.scores.tolist(), found.boxes.tolist()
+    return [
+        Row(image=image, label=labels[label], category_id=label, score=score, box=box)
+        for label, score, box in zip(*columns, strict=True)
+    ]
 
 
 def _names(photos: list[Path]) -> dict[Path, str]:
@@ -81,32 +100,45 @@ def _names(photos: list[Path]) -> dict[Path, str]:
 
 
 def _picture_paths(out: Path, photos: list[Path]) -> dict[Path, Path]:
-    if out.suffix.lower() in _PICTURE_FORMATS and not out.is_dir():
+    from ttport.cli.outputs import PICTURE_FORMATS
+
+    if out.suffix.lower() in PICTURE_FORMATS and not out.is_dir():
         if len(photos) > 1:
             raise TTPortError(f"--out {out} is one file, but there are {len(photos)} photos; give a folder")
         return {photos[0]: out}
+    if out.is_file():
+        raise TTPortError(f"--out {out} exists, and is neither a folder nor a .png, .jpg or .webp file")
     paths: dict[Path, Path] = {}
     uses: Counter[str] = Counter()
     for photo in photos:
-        uses[photo.stem.casefold()] += 1
-        number = uses[photo.stem.casefold()]
-        paths[photo] = out / f"{photo.stem}.boxes{number if number > 1 else ''}.png"
+        stem = photo.stem
+        while len(os.fsencode(stem)) > _LONGEST_STEM:
+            stem = stem[:-1]
+        uses[stem.casefold()] += 1
+        number = uses[stem.casefold()]
+        paths[photo] = out / f"{stem}.boxes{number if number > 1 else ''}.png"
     return paths
 
 
-def _draw(photo: Path, rows: list[dict[str, Any]], path: Path) -> None:
+def _draw(photo: Path, rows: list[Row], path: Path) -> bool:
+    """Whether it worked. A picture that cannot be written is reported, and does not end the run."""
+    from ttport.cli.outputs import PICTURE_FORMATS, drawing_mark
     from ttport.common.files import atomic_write
     from ttport.common.images import draw_boxes, load_image
 
+    boxes = [row["box"] for row in rows]
     captions = [f"{printable(row['label'])} {row['score']:.2f}" for row in rows]
-    picture = draw_boxes(
-        load_image(photo), [row["box"] for row in rows], captions, [row["category_id"] for row in rows]
-    )
-    with atomic_write(path) as file:
-        picture.save(file, _PICTURE_FORMATS[path.suffix.lower()])
+    try:
+        picture = draw_boxes(load_image(photo), boxes, captions, [row["category_id"] for row in rows])
+        with atomic_write(path) as file:
+            picture.save(file, PICTURE_FORMATS[path.suffix.lower()], exif=drawing_mark())
+    except (OSError, ValueError) as error:
+        complain(f"cannot write {path}: {getattr(error, 'strerror', None) or error}")
+        return False
+    return True
 
 
-def _table(rows: list[dict[str, Any]]) -> str:
+def _table(rows: list[Row]) -> str:
     from tabulate import tabulate
 
     if not rows:

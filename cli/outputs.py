@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ttport.common.files import Kind, read_json
 
+PICTURE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 DRAWN_BY = "ttport detect"  # in a picture's EXIF tag for the software that made it
 _SOFTWARE_TAG = 0x0131
 _DETECTION_KEYS = {"image", "label", "category_id", "score", "box"}
@@ -47,7 +48,7 @@ def drawing_mark() -> bytes:
     return exif.tobytes()
 
 
-DETECTIONS = Kind("a list of detections from ttport", _holds_detections)
-PLAN = Kind("a precision plan", _holds_plan)
-REPORT = Kind("a report from ttport", _holds_report)
-DRAWING = Kind("a picture that ttport drew", _holds_drawing)
+DETECTIONS = Kind("a list of detections from ttport", _holds_detections, (".json",))
+PLAN = Kind("a precision plan", _holds_plan, (".json",))
+REPORT = Kind("a report from ttport", _holds_report, (".html",))
+DRAWING = Kind("a picture that ttport drew", _holds_drawing, tuple(PICTURE_FORMATS))

@@ -14,11 +14,14 @@ def run(
     target: options.Target = None,
     arch: options.Arch = None,
     release: options.Release = None,
+    board: options.Board = None,
+    grid: options.Grid = None,
+    device_id: options.DeviceId = 0,
     chips: options.Chips = 1,
     traces: Annotated[bool, typer.Option("--traces", help="Give the simulator command queues; it is slower.")] = False,
 ) -> None:
     """Run a script on a target, by default the emulator, with no ttnn installed. Options go before the script."""
     from ttport.targets import resolve, scripts
 
-    scripts.provide_ttnn(resolve(target, arch, release), chips, traces)
+    scripts.provide_ttnn(resolve(target, arch, release, board, grid, device_id), chips, traces)
     scripts.run(script, arguments or ())

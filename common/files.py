@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 from ttport.rules.errors import BadInputError
 
 _STANDARD_OUTPUTS = (1, 2)
+_LONGEST_WORD = 16
 
 
 @contextlib.contextmanager
@@ -37,7 +38,9 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None  # not the draft's name, or none at all
+        raise OSError(
+            error.errno, error.strerror or str(error), str(path)
+        ) from None  # not the draft's name, or none at all
     finally:
         draft.unlink(missing_ok=True)
 
@@ -87,10 +90,17 @@ class Kind:
 
     name: str  # completes "it is not ..."
     recognises: Callable[[Path], bool]  # one that raises BadInputError has said no
+    suffixes: tuple[str, ...] = ()
 
     def may_replace(self, path: Path) -> bool:
+        """A file of this kind, an empty one, or a word that holds the place under this kind's suffix."""
+        size = path.stat().st_size
+        if size == 0:
+            return True
+        if path.suffix.lower() in self.suffixes and size <= _LONGEST_WORD and path.read_bytes().strip().isalpha():
+            return True
         try:
-            return path.stat().st_size == 0 or self.recognises(path)
+            return self.recognises(path)
         except BadInputError:
             return False
 

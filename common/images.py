@@ -14,7 +14,9 @@ from ttport.rules.errors import BadInputError
 Taps = tuple[np.ndarray, np.ndarray, np.ndarray]
 MAX_PIXELS = 150_000_000
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp"}
+_FORMATS = {"JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM"}  # Pillow's names
+_UNREAD_SUFFIXES = {".heic", ".heif", ".jxl", ".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"}
+_MOST_NAMED = 5
 _COLOURS = ("#d62728", "#1f77b4", "#2ca02c", "#9467bd", "#e6550d", "#8c564b", "#c51b8a", "#00838f")
 
 
@@ -26,17 +28,49 @@ def sample_photo() -> Path:
 
 
 def find_photos(paths: Iterable[Path]) -> list[Path]:
-    """Files as given, and for a folder the photos directly inside it, by name. Each is listed once."""
+    """Files as given, and for a folder the photos directly inside it, by name. Each is listed once.
+
+    A warning names whatever else a folder holds.
+    """
     found: list[Path] = []
     for path in paths:
-        if not path.is_dir():
-            found.append(path)
-            continue
-        inside = sorted(p for p in path.iterdir() if p.suffix.lower() in _SUFFIXES and not p.name.startswith("."))
-        if not inside:
-            raise BadInputError(f"{path} holds no photos")
-        found += inside
+        found += _photos_in(path) if path.is_dir() else [path]
     return list(dict.fromkeys(found))
+
+
+def _photos_in(folder: Path) -> list[Path]:
+    photos, others = [], []
+    for path in sorted(folder.iterdir()):
+        if _is_photo(path):
+            photos.append(path)
+        else:
+            others.append(repr(f"{path.name}/" if path.is_dir() else path.name))
+    named = ", ".join(others[:_MOST_NAMED])
+    if len(others) > _MOST_NAMED:
+        named += f" and {len(others) - _MOST_NAMED} more"
+    if not photos:
+        raise BadInputError(f"{folder} holds no photos" + (f", only {named}" if others else ""))
+    if others:
+        warnings.warn(f"left out of {str(folder)!r}, as hidden, folders or not photos: {named}", stacklevel=3)
+    return photos
+
+
+def _is_photo(path: Path) -> bool:
+    """By its suffix, so that a damaged photo is reported when it is read; or else by its contents."""
+    if path.name.startswith(".") or (path.exists() and not path.is_file()):
+        return False
+    suffix = path.suffix.lower()
+    if suffix in _UNREAD_SUFFIXES or Image.registered_extensions().get(suffix) in _FORMATS:
+        return True
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            Image.open(path, formats=list(_FORMATS & Image.OPEN.keys())).close()
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def load_image(path: Path | str, contents: bytes | None = None) -> Image.Image:
@@ -47,16 +81,19 @@ def load_image(path: Path | str, contents: bytes | None = None) -> Image.Image:
             with Image.open(path if contents is None else io.BytesIO(contents)) as stored:
                 if stored.width * stored.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
-                return _in_rgb(ImageOps.exif_transpose(stored))
+                return in_rgb(ImageOps.exif_transpose(stored))
     except Image.DecompressionBombError:
         raise BadInputError(f"{path} has more than {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
+        if (suffix := Path(path).suffix.lower()) in _UNREAD_SUFFIXES:
+            raise BadInputError(f"{path}: Pillow does not read {suffix} photos; save it as JPEG or PNG") from None
         raise BadInputError(f"{path} is not an image, or not in a format that Pillow reads") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise BadInputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def _in_rgb(image: Image.Image) -> Image.Image:
+def in_rgb(image: Image.Image) -> Image.Image:
+    """8-bit RGB, with transparency laid over white."""
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips at 255
