@@ -1,45 +1,82 @@
 """C4: finding and loading checkpoints, and folding batch norm into convolutions."""
 
-import argparse
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 of some checkpoints)
 import numpy as np
 import platformdirs
-import safetensors.numpy
 
+from ttport.common import checkpoint_files
 from ttport.common.tensors import as_array
-from ttport.rules.errors import BadInputError, MissingExtraError
+from ttport.rules.errors import BadInputError
 
 
 class Weights(dict[str, np.ndarray]):
     """float32 arrays by name. A missing one is an error that names the file."""
 
-    def __init__(self, arrays: Mapping[str, Any], source: object) -> None:
+    def __init__(self, arrays: Mapping[str, Any], source: object, extras: Mapping[str, object] | None = None) -> None:
         super().__init__({name: as_array(array).astype(np.float32, copy=False) for name, array in arrays.items()})
         self.source = source
+        self.extras = extras or {}  # what a training script saved beside them, such as its arguments
 
     def __missing__(self, name: str) -> np.ndarray:
         raise BadInputError(f"{self.source} has no tensor {name!r}: it is not a checkpoint of this model")
 
+    def without_prefix(self, prefix: str) -> "Weights":
+        """For a model that was saved inside a wrapper. Nothing changes unless every name has the prefix."""
+        if not all(name.startswith(prefix) for name in self):
+            return self
+        return Weights({name.removeprefix(prefix): array for name, array in self.items()}, self.source, self.extras)
+
+    def count(self, prefix: str) -> int:
+        """How many layers are numbered under ``prefix``, such as "decoder.layers"."""
+        return len({name.removeprefix(prefix).split(".")[1] for name in self if name.startswith(f"{prefix}.")})
+
 
 def locate(source: str | Path, *files: str) -> Path:
-    """``source`` itself if it exists; else the cached folder of that hub model, after downloading ``files`` once."""
+    """``source`` itself if it exists; else the cached folder of that hub model, after downloading ``files`` once.
+
+    A hub name may end in ``@revision``. Among ``files``, model.safetensors stands for the weights in any of the hub's
+    layouts, and a pattern with ``*`` for files that may be absent.
+    """
     if (path := Path(source).expanduser()).exists():
         return path
-    import huggingface_hub as hub
-
+    repository, _, revision = str(source).partition("@")
     try:
-        cached = [hub.try_to_load_from_cache(str(source), name) for name in files]
-        if all(isinstance(found, str) for found in cached):
-            return Path(str(cached[0])).parent
-        return Path(hub.snapshot_download(str(source), allow_patterns=list(files)))
+        return _cached(repository, revision or None, files) or _from_hub(repository, revision or None, files)
     except Exception as error:  # the hub's client raises many unrelated kinds
         reason = str(error).strip().partition("\n")[0]
         raise BadInputError(f"{source} is not a file or folder, and the hub did not serve it: {reason}") from error
+
+
+def _cached(repository: str, revision: str | None, files: tuple[str, ...]) -> Path | None:
+    import huggingface_hub as hub
+
+    def find(name: str) -> Path | None:
+        found = hub.try_to_load_from_cache(repository, name, revision=revision)
+        return Path(found) if isinstance(found, str) else None
+
+    def find_weights() -> Path | None:
+        layouts = filter(None, map(find, checkpoint_files.HUB_LAYOUTS))
+        return next((path for path in layouts if all(part.exists() for part in checkpoint_files.parts(path))), None)
+
+    needed = [name for name in files if "*" not in name]
+    found = [find_weights() if name == checkpoint_files.SAFETENSORS else find(name) for name in needed]
+    return found[0].parent if found and found[0] and all(found) else None
+
+
+def _from_hub(repository: str, revision: str | None, files: tuple[str, ...]) -> Path:
+    """Of several layouts of the weights, only the first is downloaded."""
+    import huggingface_hub as hub
+
+    if checkpoint_files.SAFETENSORS not in files:
+        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=list(files)))
+    for name, shards in checkpoint_files.HUB_LAYOUTS.items():
+        folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns=[*files, name, *shards]))
+        if (folder / name).exists():
+            return folder
+    raise FileNotFoundError(f"it has none of {', '.join(checkpoint_files.HUB_LAYOUTS)}")
 
 
 def download(url: str, sha256: str) -> Path:
@@ -55,30 +92,14 @@ def download(url: str, sha256: str) -> Path:
 
 
 def load(path: Path) -> Weights:
-    """A .safetensors file, a torch checkpoint (which needs torch), or a hub-style folder that holds either."""
-    if path.is_dir():
-        found = [path / name for name in ("model.safetensors", "pytorch_model.bin") if (path / name).exists()]
-        if not found:
-            raise BadInputError(f"{path} holds no model.safetensors or pytorch_model.bin")
-        path = found[0]
-    try:
-        return Weights(safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else _load_torch(path), path)
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, ValueError) as error:
-        raise BadInputError(f"{path} is truncated, or not a checkpoint of plain tensors") from error
+    """A .safetensors file, a torch checkpoint (which needs torch), an index of shards, or a folder with one of them.
 
-
-def _load_torch(path: Path) -> Mapping[str, Any]:
-    try:
-        import torch
-    except ImportError:
-        raise MissingExtraError(f"reading {path} needs torch: pip install torch") from None
-    with torch.serialization.safe_globals([argparse.Namespace]):  # training scripts store their arguments so
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    if isinstance(state, Mapping):
-        state = next((state[key] for key in ("model", "state_dict") if key in state), state)
-    if not isinstance(state, Mapping) or not all(isinstance(value, torch.Tensor) for value in state.values()):
-        raise ValueError("not a state dict")
-    return state
+    Names lose what DataParallel, torch.compile and weight averaging added to them.
+    """
+    path = checkpoint_files.find(path)
+    tensors, extras = checkpoint_files.read(path)
+    names = {name: name.replace("_orig_mod.", "") for name in tensors if name != "n_averaged"}
+    return Weights({new: tensors[old] for old, new in names.items()}, path, extras).without_prefix("module.")
 
 
 def load_into(module: Any, weights: Weights) -> None:

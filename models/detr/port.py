@@ -16,10 +16,11 @@ from ttport.common.resize import source_pixels
 from ttport.common.scope import Scope
 from ttport.common.weights import locate
 from ttport.models.detr import weights as checkpoint
-from ttport.models.detr.config import DetrConfig
+from ttport.models.detr.config import DetrConfig, model_settings
 from ttport.models.detr.model import Detr
 from ttport.models.detr.reference import Original
 from ttport.models.port import Arrays, Port, Tolerance
+from ttport.models.settings import HUB_FILES, folder_of
 
 _STRIDE = 32
 
@@ -34,10 +35,13 @@ class DetrPort(Port):
     }
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
-        self.path = locate(weights or checkpoint.HUB_NAME, *checkpoint.FILES)
-        self.config = DetrConfig.read(self.path if self.path.is_dir() else self.path.parent, size)
+        self.size = size
+        self.path = locate(weights or checkpoint.HUB_NAME, *HUB_FILES)
+        model_settings(folder_of(self.path))  # refuses another model before its weights are read
+        stored = checkpoint.load(self.path)
+        self.config = DetrConfig.read(folder_of(self.path), stored, size)
         self.canvas = (self.config.longest_side,) * 2  # height and width, for a runner
-        self.weights = checkpoint.load(self.path)
+        self.weights = checkpoint.first_layers(stored, self.config.encoder_layers, self.config.decoder_layers)
         classes = len(self.weights["class_labels_classifier.weight"]) - 1
         self.labels = {number: self.config.labels.get(number, f"LABEL_{number}") for number in range(classes)}
 
@@ -45,7 +49,7 @@ class DetrPort(Port):
         return self._resized(image, fit_size(image.size, self.config.shortest_side, self.config.longest_side))
 
     def _resized(self, image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-        return normalize(image.resize(size, Image.Resampling.BILINEAR), self.config.mean, self.config.std)[None]
+        return normalize(image.resize(size, self.config.resample), self.config.mean, self.config.std)[None]
 
     def frame(self, image: Image.Image) -> Arrays:
         """The photo in the top left corner of the canvas, as the original pads a batch. It shrinks if it must."""
@@ -69,4 +73,4 @@ class DetrPort(Port):
         return Detections.from_unit_boxes(boxes, scores.max(-1), scores.argmax(-1), size, threshold)
 
     def original(self) -> Original:
-        return Original(self.path, self.config)
+        return Original(self.path, self.config, resized=self.size is not None)

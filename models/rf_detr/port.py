@@ -12,11 +12,13 @@ from ttport.common.images import interpolate, normalize
 from ttport.common.precision import FLOAT32, Plan
 from ttport.common.scope import Scope
 from ttport.common.topk import topk
+from ttport.common.weights import Weights
 from ttport.models.port import Arrays, Port, Tolerance
 from ttport.models.rf_detr import config
 from ttport.models.rf_detr import weights as checkpoint
 from ttport.models.rf_detr.model import RfDetr
 from ttport.models.rf_detr.reference import Original
+from ttport.models.settings import folder_of
 
 
 class RfDetrPort(Port):
@@ -30,8 +32,8 @@ class RfDetrPort(Port):
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
         self.path = checkpoint.locate(weights)
-        self.weights = checkpoint.load(self.path)
-        self.config = config.read(self.path if self.path.is_dir() else self.path.parent, self.weights).at(size)
+        self.weights: Weights = checkpoint.load(self.path)
+        self.config = config.read(folder_of(self.path), self.weights).at(size)
         classes = range(len(self.weights["class_embed.weight"]))
         self.labels = {number: self.config.labels.get(number, f"LABEL_{number}") for number in classes}
 
@@ -45,7 +47,7 @@ class RfDetrPort(Port):
     def detections(self, outputs: Arrays, size: tuple[int, int], threshold: float) -> Detections:
         """As in the original, the best pairs of query and class count, so one query can give several labels."""
         scores, boxes = outputs["scores"][0, 0], box_convert(outputs["boxes"][0, 0], "cxcywh", "xyxy")
-        best, places = topk(scores.ravel(), len(scores))
+        best, places = topk(scores.ravel(), min(self.config.selected or len(scores), scores.size))
         queries, labels = np.divmod(places, scores.shape[1])
         return Detections.from_unit_boxes(boxes[queries], best, labels, size, threshold)
 

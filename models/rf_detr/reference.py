@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
-from ttport.common import weights as checkpoints
+from ttport.common.weights import Weights
 from ttport.models.port import Result
-from ttport.models.rf_detr.config import RfDetrConfig
+from ttport.models.pretrained import from_weights
+from ttport.models.rf_detr.config import RfDetrConfig, Shapes
+from ttport.models.rf_detr.weights import stored
+from ttport.models.settings import folder_of, image_settings
 from ttport.models.torch_original import import_transformers, module_outputs
 
 _STAGE = re.compile(r"backbone\.(projector|backbone\.(embeddings|encoder\.layer\.\d+))|decoder\.layers\.\d+")
@@ -22,7 +25,7 @@ def _layer_name(original: str) -> str:
 
 
 def transformers_config(config: RfDetrConfig, **changes: Any) -> Any:
-    """One of the official sizes in transformers' words."""
+    """A config in transformers' words."""
     transformers = import_transformers()
     backbone = transformers.RfDetrDinov2Config(
         hidden_size=64 * config.backbone_heads,
@@ -32,28 +35,34 @@ def transformers_config(config: RfDetrConfig, **changes: Any) -> Any:
         num_windows=config.windows,
         out_indices=list(config.stages),
     )
-    settings = {"decoder_layers": config.decoder_layers, "decoder_n_points": 2, **changes}
+    settings = {
+        "decoder_layers": config.decoder_layers,
+        "decoder_self_attention_heads": config.self_attention_heads,
+        "decoder_cross_attention_heads": config.cross_attention_heads,
+        "decoder_n_points": 2,
+        **changes,
+    }
     return transformers.RfDetrConfig(backbone_config=backbone, **settings)
 
 
 class Original:
-    def __init__(self, path: Path, config: RfDetrConfig, weights: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, path: Path, config: RfDetrConfig, weights: Weights) -> None:
+        """transformers reads the user's files itself. It cannot read the options in a training checkpoint."""
         transformers = import_transformers()
-        import torch
-
-        self.processor = transformers.RfDetrImageProcessor(
-            size={"height": config.resolution, "width": config.resolution},
-            image_mean=list(config.mean),
-            image_std=list(config.std),
-        )
-        folder = path if path.is_dir() else path.parent
+        folder, shapes = folder_of(path), Shapes.of(weights)
+        options = {**image_settings(folder).stored, "size": {"height": config.resolution, "width": config.resolution}}
+        self.processor = transformers.RfDetrImageProcessor.from_dict(options)
         if (folder / "config.json").exists():
             settings = transformers.RfDetrConfig.from_pretrained(folder)
         else:
-            settings = transformers_config(config, num_labels=len(weights["class_embed.weight"]))
-        state = {name: torch.tensor(array) for name, array in checkpoints.load(path).items()}
-        self.model = transformers.RfDetrForObjectDetection.from_pretrained(None, config=settings, state_dict=state)
-        self.model.float().eval()
+            settings = transformers_config(
+                config,
+                d_model=shapes.width,
+                decoder_ffn_dim=shapes.feed_forward_width,
+                decoder_n_points=shapes.samples // config.cross_attention_heads,
+            )
+        settings.num_labels, settings.num_queries, settings.group_detr = shapes.classes, shapes.queries, shapes.groups
+        self.model = from_weights(transformers.RfDetrForObjectDetection, settings, stored(path))
         self.model.model.num_queries = self.model.config.num_queries = config.queries
 
     def layers(self, image: Image, names: Collection[str]) -> Mapping[str, list[np.ndarray]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ttport.common import weights
 from ttport.models.rf_detr.config import SIZES
+from ttport.models.settings import HUB_FILES
 
 _RENAMES = {
     r"^(model\.)?(transformer\.)?": "",
@@ -33,12 +34,17 @@ def locate(source: str | None) -> Path:
     source = source or "base"
     if source in SIZES and not Path(source).exists():
         source = f"Roboflow/rf-detr-{source}"
-    return weights.locate(source, "config.json", "preprocessor_config.json", "model.safetensors")
+    return weights.locate(source, *HUB_FILES)
+
+
+def stored(path: Path) -> weights.Weights:
+    """Under Roboflow's names, or transformers'."""
+    return weights.load(path).without_prefix("model.")  # as Lightning saves it
 
 
 def load(path: Path) -> weights.Weights:
-    stored, arrays = weights.load(path), {}
-    for name, array in stored.items():
+    found, arrays = stored(path), {}
+    for name, array in found.items():
         for pattern, replacement in _RENAMES.items():
             name = re.sub(pattern, replacement, name)
         if "in_proj_" in name:
@@ -46,4 +52,4 @@ def load(path: Path) -> weights.Weights:
                 arrays[name.replace("in_proj_", f"{letter}_proj.")] = part
         else:
             arrays[name] = array
-    return weights.Weights(arrays, stored.source)
+    return weights.Weights(arrays, found.source, found.extras)

@@ -1,0 +1,155 @@
+"""Reading the files in which people save weights. No code in a file is ever run."""
+
+import argparse
+import pickle
+import re
+import types
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 of some checkpoints)
+import safetensors.numpy
+
+from ttport.common.files import read_json
+from ttport.rules.errors import BadInputError, MissingExtraError
+
+SAFETENSORS = "model.safetensors"
+HUB_LAYOUTS = {  # the preferred first, each with the pattern of its shards
+    SAFETENSORS: (),
+    "model.safetensors.index.json": ("model-*.safetensors",),
+    "pytorch_model.bin": (),
+    "pytorch_model.bin.index.json": ("pytorch_model-*.bin",),
+}
+_SUFFIXES = (".safetensors", ".pth", ".pt", ".ckpt")
+_SHARD_NUMBER = re.compile(r"-\d{5}-of-\d{5}(?=\.\w+$)")
+_USUAL_KEYS = ("model", "state_dict", "model_state_dict", "model_state", "net", "module")  # the preferred first
+# Training scripts leave these among their arguments and scores. They are skipped, and never built.
+_SKIPPED_TYPES = (
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
+    *(f"{module}.{name}" for module in ("pathlib", "pathlib._local") for name in ("Path", "PosixPath", "WindowsPath")),
+    "numpy.dtype",
+    "numpy.ndarray",
+)
+
+
+class Contents(NamedTuple):
+    tensors: dict[str, Any]  # NumPy's or torch's
+    extras: dict[str, object]  # the file's other entries, with namespaces as dicts
+
+
+class _Skipped:
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+def find(path: Path) -> Path:
+    """The file to read: a folder's checkpoint, the index that a shard belongs to, or ``path`` itself."""
+    if not path.is_dir():
+        index = path.with_name(_SHARD_NUMBER.sub("", path.name) + ".index.json")
+        return index if _SHARD_NUMBER.search(path.name) else path
+    for name in HUB_LAYOUTS:
+        if (path / name).exists():
+            return path / name
+    found = sorted({find(file) for file in path.iterdir() if file.suffix in _SUFFIXES and file.is_file()})
+    if not found:
+        raise BadInputError(f"{path} holds no model.safetensors, pytorch_model.bin or other checkpoint")
+    if len(found) > 1:
+        raise BadInputError(f"{path} holds {len(found)} checkpoints; name one, such as {found[0]}")
+    return found[0]
+
+
+def parts(path: Path) -> list[Path]:
+    """The shards that an index lists, or ``path`` alone."""
+    if not path.name.endswith(".index.json"):
+        return [path]
+    try:
+        return sorted({path.with_name(name) for name in read_json(path)["weight_map"].values()})
+    except BadInputError:
+        raise
+    except (KeyError, TypeError, AttributeError, ValueError):
+        raise BadInputError(f"{path} has no weight_map from tensors to the files beside it") from None
+
+
+def read(path: Path) -> Contents:
+    whole = Contents({}, {})
+    for part in parts(path):
+        contents = _read_file(part)
+        whole.tensors.update(contents.tensors)
+        whole.extras.update(contents.extras)
+    return whole
+
+
+def _read_file(path: Path) -> Contents:
+    try:
+        with path.open("rb") as file:
+            opening = file.read(32)
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+    if opening.startswith(b"version https://git-lfs"):
+        raise BadInputError(f"{path} is a Git LFS pointer, not the weights: run git lfs pull")
+    if opening.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        raise BadInputError(f"{path} is a web page, not the weights: download the raw file")
+    if opening[8:10] != b'{"':  # safetensors starts with the length of a header in JSON
+        return _read_torch(path)
+    try:
+        return Contents(safetensors.numpy.load_file(path), {})
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        raise BadInputError(f"{path} is truncated, or not a checkpoint that NumPy can hold: {error}") from error
+
+
+def _read_torch(path: Path) -> Contents:
+    try:
+        import torch
+    except ImportError:
+        raise MissingExtraError(f"reading {path} needs torch: pip install torch") from None
+    allowed = [argparse.Namespace, types.SimpleNamespace, *((_Skipped, name) for name in _SKIPPED_TYPES)]
+    try:
+        with torch.serialization.safe_globals(allowed), warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore", UserWarning)  # torch announces some of the errors below
+            stored = torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError, OSError) as error:
+        raise BadInputError(f"{path} {_why_unread(str(error))}") from error
+
+    found = dict(_state_dicts(stored, torch.Tensor))
+    usual = [place for key in _USUAL_KEYS for place in found if place[:1] == (key,)]
+    if not found:
+        raise BadInputError(f"{path} holds no tensors by name; save the model's state_dict()")
+    if not usual and len(found) > 1:
+        places = ", ".join(".".join(place) or "the top level" for place in found)
+        raise BadInputError(f"{path} holds several sets of tensors ({places}); save the model's alone, or as 'model'")
+    chosen = usual[0] if usual else next(iter(found))
+    extras = {
+        key: vars(value) if isinstance(value, argparse.Namespace | types.SimpleNamespace) else value
+        for key, value in stored.items()
+        if key not in chosen[:1] and not isinstance(value, torch.Tensor)
+    }
+    return Contents(found[chosen], extras)
+
+
+def _why_unread(message: str) -> str:
+    if named := re.search(r"GLOBAL ([\w.]+)", message):
+        return f"holds a pickled {named[1]}, and reading that could run code; save the model's state_dict() alone"
+    if "TorchScript" in message:
+        return "is a TorchScript program; save the model's state_dict() instead"
+    return "is truncated, or not a checkpoint"
+
+
+_Place = tuple[str, ...]
+
+
+def _state_dicts(stored: object, tensor: type, place: _Place = ()) -> Iterator[tuple[_Place, dict[str, Any]]]:
+    """Each dict of named tensors, with the keys that lead to it. An optimizer's state has numbers for keys."""
+    if not isinstance(stored, Mapping) or len(place) > 2:
+        return
+    named = {key: value for key, value in stored.items() if isinstance(key, str)}
+    tensors = {key: value for key, value in named.items() if isinstance(value, tensor)}
+    inner = [found for key, value in named.items() for found in _state_dicts(value, tensor, (*place, key))]
+    # Beside a model, a lone tensor is a loss or a generator's state.
+    if tensors and (not inner or any("." in key for key in tensors)):
+        yield place, tensors
+    yield from inner
