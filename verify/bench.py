@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from PIL.Image import Image
 
@@ -16,8 +16,8 @@ from ttport.models.port import Port
 from ttport.models.run import Job, Report
 from ttport.targets import Target, close_device
 from ttport.targets.calls import intercepted
-from ttport.verify.graph import Counts, counted
-from ttport.verify.work import OPS, Work
+from ttport.verify.graph import Counts, count_frame
+from ttport.verify.work import OPS, Work, work_of
 
 _MODES = {"eager": (False, 1), "traced": (True, 1), "traced, two queues": (True, 2)}
 
@@ -40,14 +40,14 @@ class Costs:
 
 
 def costs(port: Port, device: Device, image: Image, in_dram: bool = False) -> Costs:
-    ttnn, work, counts = api(device), list[Work](), None
+    ttnn, counts = api(device), None
+    work: list[Work] = []
     with Runner(port, device, traced=False, in_dram=in_dram) as runner:
         runner.prepare([image])
-        with intercepted(ttnn, lambda call: work.append(Work.of(call)), OPS):
+        with intercepted(ttnn, lambda call: work.append(work_of(call)), OPS):
             runner.forward()
         if hasattr(ttnn, "graph"):
-            with counted(ttnn) as counts:
-                runner.forward()
+            counts = count_frame(ttnn, runner.forward)
     return Costs(port.frame(image)["pixels"].shape[1:3], sum(work, Work()), counts)
 
 
@@ -66,14 +66,21 @@ def timed(runner: Runner, batch: list[Image], frames: int) -> Timing:
 def bench(
     job: Job, target: Target, photo: Path, chips: int, frames: int, in_dram: bool, report: Report
 ) -> Iterator[tuple[Costs, dict[str, Timing]]]:
-    on_card, port, image = target.name == "card", job.load(), load_image(photo)
-    options: dict[str, Any] = {"trace_region_size": TRACE_REGION_SIZE, "num_command_queues": 2} if on_card else {}
-    device, timings = target.open(chips=chips, **options), {}
-    report("counting")
-    found = costs(port, device, image, in_dram)
-    for mode, (traced, queues) in _MODES.items() if on_card else ():
-        report(f"timing: {mode}")
-        with Runner(port, device, traced=traced, queues=queues, in_dram=in_dram) as runner:
-            timings[mode] = timed(runner, [image] * chips, frames)
+    port, image = job.load(), load_image(photo)
+    if target.name == "card":
+        device = target.open(chips=chips, trace_region_size=TRACE_REGION_SIZE, num_command_queues=2)
+        modes = _MODES
+    else:
+        device = target.open(chips=chips)
+        modes = {}
+    timings = {}
+    try:
+        report("counting")
+        found = costs(port, device, image, in_dram)
+        for mode, (traced, queues) in modes.items():
+            report(f"timing: {mode}")
+            with Runner(port, device, traced=traced, queues=queues, in_dram=in_dram) as runner:
+                timings[mode] = timed(runner, [image] * chips, frames)
+    finally:
+        close_device(device)
     yield found, timings
-    close_device(device)

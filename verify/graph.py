@@ -1,24 +1,33 @@
 """What real ttnn's graph capture shows: device ops, memory traffic, peak memory and transfers."""
 
 import contextlib
+import functools
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from types import ModuleType
+from typing import Any, Literal
 
 from ttport.targets.calls import Call, intercepted
+
+Node = Mapping[str, Any]
+Core = tuple[int, int]
 
 _LAYOUT_CHANGE = re.compile("Tilize|Untilize|InterleavedToSharded|ShardedToInterleaved|Reshard")
 _UPLOADS = ("from_torch", "as_tensor", "to_device", "copy_host_to_device_tensor")
 _DOWNLOADS = ("to_torch", "from_device")
+_PROGRAM_STARTS = "circular_buffer_deallocate_all"
+_PROGRAM_BUFFERS = ("circular_buffer_allocate", "dataflow_buffer_allocate", "scratchpad_allocate")
 
 
 @dataclass
 class Counts:
     ops: Counter[str] = field(default_factory=Counter)
+    refused_ops: list[str] = field(default_factory=list)  # begun, and never launched
     dram_bytes: int = 0  # each op's inputs and outputs that lie in DRAM, once each; a slice reads only what it copies
-    peak_l1: int = 0  # on one core: tensors, and the running op's buffers
+    peak_l1: int | None = None  # on one core: tensors, and the running op's buffers. Only a dry run lists those
     peak_dram: int = 0  # above what was allocated before
     uploads: int = 0
     downloads: int = 0
@@ -34,14 +43,16 @@ class Counts:
 
 
 @contextlib.contextmanager
-def counted(ttnn: Any, mode: str = "NORMAL") -> Iterator[Counts]:
-    """The counts are filled in on leaving. In the mode NO_DISPATCH nothing runs, and no memory limit holds."""
-    counts, transfers = Counts(), list[str]()
+def counted(ttnn: ModuleType, mode: Literal["NORMAL", "NO_DISPATCH"] = "NORMAL") -> Iterator[Counts]:
+    """The counts are filled in on leaving. NO_DISPATCH is a dry run: nothing runs, and no memory limit holds."""
+    counts = Counts()
+    transfers: list[str] = []
 
     def note(call: Call) -> None:
-        tensor = call.argument(0, "tensor") if call.op in _DOWNLOADS else call.result
+        is_download = call.op in _DOWNLOADS
+        tensor = call.argument(0, "tensor") if is_download else call.result
         if tensor is None or tensor.device() is not None:
-            transfers.append("d" if call.op in _DOWNLOADS else "u")
+            transfers.append("down" if is_download else "up")
 
     ttnn.graph.begin_graph_capture(getattr(ttnn.graph.RunMode, mode))
     try:
@@ -50,44 +61,105 @@ def counted(ttnn: Any, mode: str = "NORMAL") -> Iterator[Counts]:
     finally:
         nodes = ttnn.graph.end_graph_capture()
         _count_ops(nodes, counts)
-        _find_peaks(nodes, counts)
-        # The graph also shows what ops upload by themselves, such as weights. Its downloads include its own.
-        by_graph = sum(
-            node["node_type"] == "function_start" and node["params"]["name"] == "Tensor::to_device" for node in nodes
-        )
-        counts.uploads, counts.downloads = max(transfers.count("u"), by_graph), transfers.count("d")
-        counts.round_trips = "".join(transfers).count("du")
+        _count_transfers(nodes, transfers, counts)
+        counts.dram_bytes = _dram_traffic(nodes)
+        counts.peak_dram = max(_bytes_in_tensors(nodes, "DRAM", "size"), default=0)
+        if mode == "NO_DISPATCH":
+            counts.peak_l1 = _peak_l1(nodes)
 
 
-def _count_ops(nodes: Sequence[Any], counts: Counts) -> None:
+def count_frame(ttnn: ModuleType, run: Callable[[], object]) -> Counts:
+    """Of a model that has run before, so that the dry run for its peak L1 leaves it no constants without values."""
+    with counted(ttnn) as counts:
+        run()
+    with counted(ttnn, "NO_DISPATCH") as dry:
+        run()
+    counts.peak_l1 = dry.peak_l1
+    return counts
+
+
+def _started_op(node: Node) -> str | None:
+    if node["node_type"] != "function_start" or not node["params"]["name"].endswith("Operation"):
+        return None
+    return str(node["params"]["name"]).removesuffix("Operation").removesuffix("Device")
+
+
+def _count_ops(nodes: Sequence[Node], counts: Counts) -> None:
+    begun = None
+    for node in nodes:
+        if name := _started_op(node):
+            if begun:
+                counts.refused_ops.append(begun)
+            begun = name
+        elif begun and node["node_type"] == _PROGRAM_STARTS:
+            counts.ops[begun] += 1
+            begun = None
+    if begun:
+        counts.refused_ops.append(begun)
+
+
+def _count_transfers(nodes: Sequence[Node], transfers: Sequence[str], counts: Counts) -> None:
+    """The graph also shows what ops upload by themselves, such as weights. Its downloads include its own."""
+    started = [node["params"]["name"] for node in nodes if node["node_type"] == "function_start"]
+    counts.uploads = max(transfers.count("up"), started.count("Tensor::to_device"))
+    counts.downloads = transfers.count("down")
+    counts.round_trips = list(itertools.pairwise(transfers)).count(("down", "up"))
+
+
+def _dram_traffic(nodes: Sequence[Node]) -> int:
+    total = 0
     slice_reads_dram = False
     for node in nodes:
-        kind, about = node["node_type"], node["params"]
-        if kind == "function_start" and about["name"].endswith("Operation"):
-            counts.ops[name := about["name"].removesuffix("Operation").removesuffix("Device")] += 1
+        if name := _started_op(node):
             inputs = (nodes[number]["params"] for number in node["input_tensors"])
             read = sum(x["size"] for x in inputs if "::DRAM" in x.get("memory_config", ""))
             touches_a_part = "Slice" in name or name == "FillPad"
-            counts.dram_bytes += 0 if touches_a_part else read
+            if not touches_a_part:
+                total += read
             slice_reads_dram = name.endswith("Slice") and read > 0
-        elif kind == "buffer_allocate":
-            counts.dram_bytes += about["size"] * ((about["type"] == "DRAM") + slice_reads_dram)
+        elif node["node_type"] == "buffer_allocate":
+            result = node["params"]
+            if result["type"] == "DRAM":
+                total += result["size"]
+            if slice_reads_dram:
+                total += result["size"]
             slice_reads_dram = False
+    return total
 
 
-def _find_peaks(nodes: Sequence[Any], counts: Counts) -> None:
-    live: dict[str, dict[int, int]] = {"L1": {}, "DRAM": {}}  # sizes by address
-    buffers_from = buffers_to = 0
+def _bytes_in_tensors(nodes: Sequence[Node], memory: str, size_field: str) -> Iterator[int]:
+    """After each node. Buffers are told apart by the node that they link to, as a dry run gives them no address."""
+    live: dict[int, int] = {}
     for node in nodes:
+        if node["node_type"] == "buffer_allocate" and node["params"]["type"] == memory:
+            live[node["connections"][0]] = node["params"][size_field]
+        elif node["node_type"] == "buffer_deallocate":
+            live.pop(node["connections"][0], None)
+        yield sum(live.values())
+
+
+def _peak_l1(nodes: Sequence[Node]) -> int:
+    peak = 0
+    in_buffers = Counter[Core]()
+    for node, in_tensors in zip(nodes, _bytes_in_tensors(nodes, "L1", "max_size_per_bank"), strict=True):
         kind, about = node["node_type"], node["params"]
-        if kind == "buffer_allocate" and about["type"] in live:
-            live[about["type"]][about["address"]] = about["max_size_per_bank" if about["type"] == "L1" else "size"]
-            counts.peak_dram = max(counts.peak_dram, sum(live["DRAM"].values()))
-        elif kind == "buffer_deallocate" and about["type"] in live:
-            live[about["type"]].pop(about["address"], None)
-        elif kind == "circular_buffer_allocate" and about["globally_allocated"] == "0":
-            buffers_from = min(buffers_from or about["address"], about["address"])
-            buffers_to = max(buffers_to, about["address"] + about["size"])
+        if kind in _PROGRAM_BUFFERS and not _lies_in_a_tensor(about):
+            in_buffers.update(dict.fromkeys(_cores(about["core_range_set"]), about["size"]))
         elif kind == "function_end":
-            counts.peak_l1 = max(counts.peak_l1, sum(live["L1"].values()) + buffers_to - buffers_from)
-            buffers_from = buffers_to = 0
+            peak = max(peak, in_tensors + max(in_buffers.values(), default=0))
+            in_buffers.clear()
+    return peak
+
+
+def _lies_in_a_tensor(buffer: Node) -> bool:
+    return "1" in (buffer.get("globally_allocated"), buffer.get("borrows_memory"))
+
+
+@functools.cache
+def _cores(ranges: str) -> list[Core]:
+    """From text such as ``{[0-0 - 10-7], [0-8 - 3-8]}``."""
+    cores: list[Core] = []
+    for corners in re.findall(r"(\d+)-(\d+) - (\d+)-(\d+)", ranges):
+        left, top, right, bottom = map(int, corners)
+        cores += itertools.product(range(left, right + 1), range(top, bottom + 1))
+    return cores
