@@ -1,0 +1,73 @@
+"""``ttport check`` on real ttnn: what it says of a script that does not run to its end, and its peak L1."""
+
+import re
+from pathlib import Path
+
+import pytest
+from command_line import in_process
+
+from ttport.rules.errors import BadInputError
+from ttport.targets import resolve
+from ttport.targets.child import in_child
+from ttport.verify import check
+
+OPENING = """\
+import sys, torch, ttnn
+device = ttnn.open_device(device_id=0)
+x = ttnn.from_torch(torch.ones(1024, 1024), ttnn.bfloat16, layout=ttnn.TILE_LAYOUT, device=device)
+"""
+WITH_AN_OP = "from opening import *\ny = ttnn.matmul(x, x)\n"
+ENDINGS = {
+    "": ("PASS", None),
+    "sys.exit(0)": ("PASS, but only up to its exit", "status 0"),
+    "assert ttnn.to_torch(y).mean() == 1024": ("INCOMPLETE: it stopped early", "every value on the mock device"),
+    "sys.exit(1)": ("INCOMPLETE: it stopped early", "status 1"),
+    "sys.exit('no weights')": ("INCOMPLETE: it stopped early", "no weights"),
+    "import argparse; argparse.ArgumentParser().error('needs --size')": ("INCOMPLETE", "status 2; .*needs --size"),
+    "torch.ones(2) @ torch.ones(3)": ("INCOMPLETE: it stopped early", "RuntimeError"),
+    "import pytest; pytest.skip('no card')": ("INCOMPLETE: it stopped early", "no card"),
+    "ttnn.create_sharded_memory_config((32, 32), None, None)": ("FAIL: ttnn refused an op", "."),
+    "ttnn.grid_sample(x, x)": ("FAIL: ttnn refused an op", "."),
+    "try: ttnn.grid_sample(x, x)\nexcept RuntimeError: pass": ("INCOMPLETE: ttnn refused GridSample", None),
+    "ttnn.matmul(x, x, memory_config=ttnn.L1_MEMORY_CONFIG, nonsense=1)": ("FAIL: ttnn refused an op", "."),
+}
+
+
+def run_in_one_process(scripts):
+    for script in scripts:
+        yield from check._run_script(script, (), resolve("mock"), "NORMAL")
+
+
+@pytest.mark.mock
+def test_only_a_script_that_runs_an_op_and_reaches_its_end_passes(tmp_path):
+    (tmp_path / "opening.py").write_text(OPENING)
+    texts = [WITH_AN_OP + ending for ending in ENDINGS] + ["from opening import *"]
+    scripts = [tmp_path / f"script{number}.py" for number in range(len(texts))]
+    for script, text in zip(scripts, texts, strict=True):
+        script.write_text(text)
+    *ended, idle = in_child(run_in_one_process, scripts)
+    assert str(ended[0].outcome) == "PASS"
+    for found, (ending, (outcome, reason)) in zip(ended, ENDINGS.items(), strict=True):
+        assert str(found.outcome).startswith(outcome), (ending, found.stop)
+        assert bool(found.stop) == bool(reason), ending
+        if reason:
+            assert re.search(reason, found.stop.reason)
+            assert found.stop.line.endswith(f".py:3: {ending}")
+    assert str(idle.outcome) == "INCOMPLETE: no op ran on the device"
+
+
+@pytest.mark.mock
+def test_peak_l1_has_the_ops_buffers_and_a_file_of_tests_does_not_pass(tmp_path):
+    (script := tmp_path / "test_mine.py").write_text(OPENING + "ttnn.matmul(x, x)\ndef test_more(device): pass")
+    run = in_process("check", script)
+    assert re.search(r"on mock \(blackhole p150.*peak L1 +53 kB", run.stdout, re.DOTALL)
+    assert run.stdout.splitlines()[-1].startswith("INCOMPLETE: test_more was not called")
+    assert run.exit_code == 1
+
+
+def test_an_option_that_would_be_ignored_is_refused(tmp_path):
+    (script := tmp_path / "mine.py").write_text("")
+    with pytest.raises(BadInputError, match="for a port"):
+        in_process("check", script, "--size=64")
+    with pytest.raises(BadInputError, match="takes no arguments"):
+        in_process("check", Path(__file__).with_name("planted_port.py"), "photo.jpg")

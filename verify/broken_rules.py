@@ -1,0 +1,54 @@
+"""Collecting the rules that running code breaks, each with the line that breaks it."""
+
+import contextlib
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import ttport.common
+from ttport.rules.catalogue import Rule
+from ttport.rules.platforms import Platform
+from ttport.targets.calls import Call, intercepted, users_line
+from ttport.verify import lint
+
+_HELPERS = Path(ttport.common.__file__).parent
+
+
+class Breach(NamedTuple):
+    rule: Rule
+    line: str
+
+
+@contextlib.contextmanager
+def watching_rules(ttnn: ModuleType, platform: Platform) -> Iterator[Counter[Breach]]:
+    """Counts the calls, on real ttnn or the emulator."""
+    breaches = Counter[Breach]()
+
+    def look(call: Call) -> None:
+        for rule in lint.broken_rules(call, platform):
+            stack = traceback.extract_stack()[:-2]  # without this function and the interception
+            # The helpers first make such a call safe, in ways that its arguments do not show.
+            made_safe = rule.verdict != "lossy" and Path(stack[-1].filename).is_relative_to(_HELPERS)
+            if not made_safe:
+                breaches[Breach(rule, users_line(stack))] += 1
+
+    with intercepted(ttnn, look, lint.OPS):
+        yield breaches
+
+
+def serious(breaches: Counter[Breach]) -> list[str]:
+    """A phrase for each broken rule that does worse than lose precision."""
+    names = dict.fromkeys(rule.id for rule, _ in breaches if rule.verdict != "lossy")
+    return [f"rule {name} is broken" for name in names]
+
+
+def described(breaches: Counter[Breach]) -> list[str]:
+    """Three lines for each: where, what, and the remedy."""
+    lines = []
+    for (rule, line), count in breaches.items():
+        label = rule.id if count == 1 else f"{rule.id}, {count} calls"
+        lines += [line, f"  {rule.verdict} ({label}): {rule.avoid}", f"  instead: {rule.remedy}"]
+    return lines
