@@ -26,10 +26,14 @@ class Agreement:
         return Agreement(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     @property
+    def count(self) -> int:
+        """Of the side that has more."""
+        return max(self.found, self.expected)
+
+    @property
     def share(self) -> float:
         """The share that matches, on the side where it is lower."""
-        most = max(self.found, self.expected)
-        return self.matched / most if most else 1.0
+        return self.matched / self.count if self.count else 1.0
 
     @property
     def unexplained(self) -> int:
@@ -44,14 +48,14 @@ class Agreement:
         return self.score_error_sum / self.matched if self.matched else 0.0
 
     def __str__(self) -> str:
-        if not self.found and not self.expected:
+        if not self.count:
             return "no detections on either side"
         text = f"{self.matched} matched, of {self.found} found and {self.expected} expected ({self.share:.1%})"
         if self.near_threshold:
             text += f"; {self.near_threshold} more differ only by crossing the threshold"
-        return text + (
-            f"; mean IoU {self.mean_iou:.4f}, mean score error {self.mean_score_error:.4f}" * bool(self.matched)
-        )
+        if self.matched:
+            text += f"; mean IoU {self.mean_iou:.4f}, mean score error {self.mean_score_error:.4f}"
+        return text
 
 
 def agreement(found: Detections, expected: Detections, threshold: float) -> Agreement:

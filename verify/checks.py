@@ -8,9 +8,12 @@ from tabulate import tabulate
 
 from ttport.common.detections import Detections
 from ttport.common.metrics import Comparison, compare
-from ttport.models.port import Port, Result, Tolerance, detections_of
-from ttport.rules.errors import TTPortError
+from ttport.common.text import printable
+from ttport.models.port import Arrays, Port, Result, Tolerance, detections_of
+from ttport.models.torch_original import TorchResult
+from ttport.rules.errors import BadInputError, TTPortError
 from ttport.verify.agreement import THRESHOLD_MARGIN, Agreement, agreement
+from ttport.verify.outcome import Outcome
 
 HEADERS = ("output", "PCC", "rel. RMS error", "typical error", "largest error", "equal bits", "")
 MIN_MEAN_IOU = 0.9
@@ -25,6 +28,7 @@ class Check:
     name: str
     comparison: Comparison
     tolerance: Tolerance | None
+    lacks_own_tolerance: bool = False  # an output that is held to a stage's, which can fail it but not pass it
 
     @property
     def fault(self) -> str | None:
@@ -38,6 +42,13 @@ class Check:
         return f"typical error over {limit.typical:.1%}" if measured.typical > limit.typical else None
 
 
+def _remark(checks: list[Check]) -> str:
+    for check in checks:
+        if check.fault:
+            return check.fault
+    return "no tolerance" if checks[0].lacks_own_tolerance else "ok"
+
+
 @dataclass
 class Verdict:
     """The checks of one or more photos. Add them up with ``+``."""
@@ -45,12 +56,34 @@ class Verdict:
     checks: list[Check] = field(default_factory=list)
     detections: Agreement = field(default_factory=Agreement)
     boxes: list[tuple[Detections, Detections]] = field(default_factory=list)  # each photo's, found and expected
+    outputs_without_twin: frozenset[str] = frozenset()  # the port's, which the original lacks
+    stages_without_twin: frozenset[str] = frozenset()
+    outputs_not_ported: frozenset[str] = frozenset()
+    stages_compared: frozenset[str] = frozenset()
+    shared_steps: frozenset[str] = frozenset()  # the port's methods that served the original too
 
     def __add__(self, other: "Verdict") -> "Verdict":
-        return Verdict(self.checks + other.checks, self.detections + other.detections, self.boxes + other.boxes)
+        return Verdict(
+            self.checks + other.checks,
+            self.detections + other.detections,
+            self.boxes + other.boxes,
+            self.outputs_without_twin | other.outputs_without_twin,
+            self.stages_without_twin | other.stages_without_twin,
+            self.outputs_not_ported | other.outputs_not_ported,
+            self.stages_compared | other.stages_compared,
+            self.shared_steps | other.shared_steps,
+        )
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self._failures(), self._gaps(), self._caveats())
 
     @property
     def faults(self) -> list[str]:
+        """What is wrong, and what a pass needs but could not be checked."""
+        return self.outcome.faults
+
+    def _failures(self) -> list[str]:
         found = list(dict.fromkeys(f"{check.name}: {check.fault}" for check in self.checks if check.fault))
         agreed = self.detections
         if agreed.unexplained > MAX_UNEXPLAINED_SHARE * (agreed.found + agreed.expected):
@@ -61,6 +94,30 @@ class Verdict:
             found.append(f"detections: mean score error over {MAX_MEAN_SCORE_ERROR}")
         return found
 
+    def _gaps(self) -> list[str]:
+        unlimited = dict.fromkeys(check.name for check in self.checks if check.lacks_own_tolerance)
+        gaps = [f"the output {name} has no entry in the port's tolerances" for name in unlimited]
+        gaps += [f"the original has no output {name} to compare with" for name in sorted(self.outputs_without_twin)]
+        if self.checks and all(check.tolerance is None for check in self.checks):
+            return gaps  # equal bits give equal boxes, at any threshold
+        if not self.detections.count:
+            gaps.append("nothing was detected, so no box was compared: try other photos or a lower threshold")
+        elif not self.detections.matched:
+            gaps.append("no detection was matched, so no box was compared")
+        return gaps
+
+    def _caveats(self) -> list[str]:
+        caveats = []
+        if empty := sum(1 for found, expected in self.boxes if not found and not expected):
+            caveats.append(f"{empty} of {len(self.boxes)} photos had nothing to detect")
+        if self.stages_without_twin:
+            caveats.append(f"the original has no stage {', '.join(sorted(self.stages_without_twin))}")
+        if self.outputs_not_ported:
+            caveats.append(f"the port has no output {', '.join(sorted(self.outputs_not_ported))}")
+        if self.shared_steps:
+            caveats.append(f"not for {' or '.join(sorted(self.shared_steps))}, which the original shares with the port")
+        return caveats
+
     def rows(self) -> list[tuple[str, ...]]:
         """A row for each output and stage, with the worst photo's figure in each column."""
         by_name = defaultdict(list)
@@ -68,13 +125,13 @@ class Verdict:
             by_name[check.name].append(check)
         return [
             (
-                name,
+                printable(name),
                 f"{min(c.comparison.pcc for c in checks):.6f}",
                 f"{max(c.comparison.rrmse for c in checks):.2%}",
                 f"{max(c.comparison.typical for c in checks):.2%}",
                 f"{max(c.comparison.max_error for c in checks):.3g}",
                 f"{np.floor(min(c.comparison.equal_bits for c in checks) * 1e4) / 1e4:.2%}",
-                next((c.fault for c in checks if c.fault), "ok"),
+                _remark(checks),
             )
             for name, checks in by_name.items()
         ]
@@ -91,11 +148,20 @@ def check_photo(
     threshold = port.threshold if threshold is None else threshold
     aligned = expected.aligned_to(actual) if expected.aligned_to else expected
     ours, theirs = {**actual.stages, **actual.outputs}, {**aligned.stages, **aligned.outputs}
-    names = [name for name in ours if exact or name in port.tolerances or name in actual.stages.keys() & theirs.keys()]
-    if missing := port.tolerances.keys() - set(names):
-        raise TTPortError(f"the port's result lacks {', '.join(missing)}; run it with stages=port.tolerances")
-    limits = {name: None if exact else port.tolerances.get(name, port.stage_tolerance) for name in names}
-    checks = [Check(name, compare(ours[name], theirs[name]), limit) for name, limit in limits.items()]
+    _require_limited_names(port, ours, theirs)
+    checks = []
+    for name, values in ours.items():
+        if name not in theirs or (name in port.judged_by_detections and not exact):
+            continue
+        if values.shape != theirs[name].shape:
+            raise BadInputError(f"{name} has the shape {values.shape}, and in the original {theirs[name].shape}")
+        comparison = compare(values, theirs[name])
+        if exact:
+            checks.append(Check(name, comparison, None))
+        elif name in port.tolerances:
+            checks.append(Check(name, comparison, port.tolerances[name]))
+        else:
+            checks.append(Check(name, comparison, port.stage_tolerance, lacks_own_tolerance=name in actual.outputs))
 
     wanted = detections_of(port, expected, threshold - THRESHOLD_MARGIN)
     try:
@@ -105,5 +171,28 @@ def check_photo(
             raise
         found = wanted[:0]  # the outputs are unusable, and a check above says why
     return Verdict(
-        checks, agreement(found, wanted, threshold), [(found.reaching(threshold), wanted.reaching(threshold))]
+        checks,
+        agreement(found, wanted, threshold),
+        [(found.reaching(threshold), wanted.reaching(threshold))],
+        outputs_without_twin=frozenset(actual.outputs.keys() - theirs.keys() - set(port.judged_by_detections)),
+        stages_without_twin=frozenset(actual.stages.keys() - theirs.keys()),
+        outputs_not_ported=frozenset(aligned.outputs.keys() - ours.keys()),
+        stages_compared=frozenset(actual.stages.keys() & theirs.keys()),
+        shared_steps=frozenset() if exact else _shared_steps(expected),
     )
+
+
+def _shared_steps(original: Result) -> frozenset[str]:
+    steps = set()
+    if isinstance(original, TorchResult) and original.preprocessing_is_shared:
+        steps.add("preprocess()")
+    if original.detections is None:
+        steps.add("detections()")
+    return frozenset(steps)
+
+
+def _require_limited_names(port: Port, ours: Arrays, theirs: Arrays) -> None:
+    if missing := sorted(port.tolerances.keys() - ours.keys()):
+        raise TTPortError(f"the port's result lacks {', '.join(missing)}; run it with stages=port.tolerances")
+    if missing := sorted(port.tolerances.keys() - theirs.keys()):
+        raise TTPortError(f"the original's result lacks {', '.join(missing)}, which the port's tolerances name")

@@ -2,10 +2,9 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -15,14 +14,16 @@ from PIL.Image import Image
 from ttport.common.detections import Detections
 from ttport.common.files import write_text
 from ttport.common.images import draw_boxes, load_image
+from ttport.common.text import printable
 from ttport.verify.checks import HEADERS, Verdict
+from ttport.verify.findings import Findings
 from ttport.verify.layers import LayerReport
 
 MOST_PHOTOS = 12
 _PICTURE_SIDE = 640
 
 
-def _embedded(save: Any, kind: str) -> str:
+def _embedded(save: Callable[..., object], kind: str) -> str:
     save(buffer := io.BytesIO(), format=kind)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
@@ -43,36 +44,37 @@ def _plot(found: LayerReport) -> str:
 def _drawn(image: Image, found: Detections, labels: Mapping[int, str]) -> str:
     small = image.copy()
     small.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-    captions = [f"{labels[label]} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
-    boxes = (found.boxes * (small.width / image.width)).tolist()
+    names = [printable(labels.get(label, label)) for label in found.labels]
+    captions = [f"{name} {score:.2f}" for name, score in zip(names, found.scores, strict=True)]
+    corners = np.sort(found.boxes.reshape(-1, 2, 2), axis=1)  # a faulty port's boxes may be inside out
+    boxes = (corners.reshape(-1, 4) * (small.width / image.width)).tolist()
     return _embedded(draw_boxes(small, boxes, captions, found.labels.tolist()).save, "jpeg")
 
 
-def write(
-    path: Path,
-    title: str,
-    faults: Sequence[str],
-    notes: Sequence[str],
-    verdicts: Mapping[Path, Verdict],
-    labels: Mapping[int, str],
-    layers: LayerReport | None,
-) -> None:
-    """Photos with a fault come first, then those with the most unmatched detections."""
-    total, photos = sum(verdicts.values(), Verdict()), []
-    for photo in sorted(verdicts, key=lambda p: (not verdicts[p].faults, verdicts[p].detections.share))[:MOST_PHOTOS]:
-        image, verdict = load_image(photo), verdicts[photo]
-        photos.append((photo.name, verdict.detections, [_drawn(image, found, labels) for found in verdict.boxes[0]]))
+def _interest(verdict: Verdict) -> tuple[bool, float, int]:
+    """Photos that fail sort first, then those that agree least, then those with the most detections."""
+    return not verdict.outcome.failures, verdict.detections.share, -verdict.detections.count
+
+
+def write(path: Path, title: str, found: Findings, labels: Mapping[int, str]) -> None:
+    photos = []
+    for photo, verdict in sorted(found.verdicts.items(), key=lambda item: _interest(item[1]))[:MOST_PHOTOS]:
+        image = load_image(photo)
+        photos.append((photo.name, verdict.detections, [_drawn(image, boxes, labels) for boxes in verdict.boxes[0]]))
     template = Path(__file__).with_name("templates").joinpath("report.html").read_text("utf-8")
-    page = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(template)
-    tables = {"headers": HEADERS, "rows": total.rows(), "detections": total.detections, "count": len(verdicts)}
+    page = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=printable).from_string(template)
+    total = found.total
     text = page.render(
         title=title,
         version=version("ttport"),
-        faults=faults,
-        notes=notes,
-        layers=layers,
-        plot=layers and _plot(layers),
+        outcome=found.outcome,
+        notes=found.notes,
+        headers=HEADERS,
+        rows=total.rows(),
+        detections=total.detections,
+        count=len(found.verdicts),
+        layers=found.layers,
+        plot=_plot(found.layers) if found.layers else None,
         photos=photos,
-        **tables,
     )
     write_text(path, text)

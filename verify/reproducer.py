@@ -2,6 +2,8 @@
 
 import dataclasses
 import enum
+import itertools
+import os
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ import torch
 import ttnn
 
 arrays = np.load(Path(__file__).with_suffix(".npz"))
-device = ttnn.open_device(device_id=0, l1_small_size=32768)
+device = ttnn.open_device(device_id={device_id}, l1_small_size=32768)
 
 
 def tensor(name, dtype, layout, memory_config=None):
@@ -68,7 +70,14 @@ def _source(value: Any, arrays: dict[str, np.ndarray]) -> str:
     return f'float("{value}")' if isinstance(value, float) and not np.isfinite(value) else repr(value)
 
 
-def write(call: Call, path: Path) -> None:
+def unused_script_path(path: Path) -> Path:
+    """``path``, or the same with a number after its stem if the script or its arrays would replace a file."""
+    numbered = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(2))
+    candidates = itertools.chain([path], numbered)
+    return next(x for x in candidates if not os.path.lexists(x) and not os.path.lexists(x.with_suffix(".npz")))
+
+
+def write(call: Call, path: Path, device_id: int = 0) -> None:
     """Write the script to ``path``, and its inputs and expected values beside it as .npz."""
     arrays: dict[str, np.ndarray] = {}
     given = [_source(value, arrays) for value in call.arguments]
@@ -79,4 +88,5 @@ def write(call: Call, path: Path) -> None:
     with atomic_write(path.with_suffix(".npz")) as file:
         np.savez_compressed(file, expected=call.first_result.values, **arrays)
     arguments = "\n".join(f"    {argument}," for argument in given)
-    write_text(path, _SCRIPT.format(op=space + call.op, platform=call.first_result.platform, arguments=arguments))
+    platform = call.first_result.platform
+    write_text(path, _SCRIPT.format(op=space + call.op, platform=platform, device_id=device_id, arguments=arguments))

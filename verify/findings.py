@@ -1,0 +1,84 @@
+"""All that ``ttport verify`` finds out about a port, gathered into one outcome."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ttport.emulator as emulator
+from ttport.models.run import Job, Report, silent
+from ttport.rules.errors import TTPortError
+from ttport.targets import Target
+from ttport.targets.calls import inexact_calls
+from ttport.verify.broken_rules import Breach, described, serious, watching_rules
+from ttport.verify.check import check_port
+from ttport.verify.checks import Verdict
+from ttport.verify.layers import LayerReport, verify_layers
+from ttport.verify.outcome import Outcome
+from ttport.verify.photos import verify_photos
+from ttport.verify.reproducer import unused_script_path
+
+
+@dataclass
+class Findings:
+    verdicts: dict[Path, Verdict] = field(default_factory=dict)
+    unread: int = 0
+    layers: LayerReport | None = None
+    breaches: Counter[Breach] = field(default_factory=Counter)
+    inexact: list[str] = field(default_factory=list)
+    wants_stages: bool = False
+
+    @property
+    def total(self) -> Verdict:
+        return sum(self.verdicts.values(), Verdict())
+
+    @property
+    def outcome(self) -> Outcome:
+        found = Outcome(caveats=serious(self.breaches))
+        if self.verdicts:
+            total = self.total
+            found += total.outcome
+            if self.wants_stages and not total.stages_compared:
+                found.gaps.append("no stage was compared: mark some with scope.tap, under the original's names")
+        if self.layers:
+            found += self.layers.outcome
+        if self.unread:
+            found.failures.append(f"{self.unread} of {self.unread + len(self.verdicts)} photos could not be read")
+        return found
+
+    @property
+    def notes(self) -> list[str]:
+        by_layer = self.layers.summary() if self.layers else []
+        return by_layer + [f"Note: {warning}" for warning in self.inexact] + described(self.breaches)
+
+
+def examine(
+    job: Job,
+    target: Target,
+    photos: Sequence[Path],
+    *,
+    against_emulator: bool = False,
+    threshold: float | None = None,
+    by_layer: bool = False,
+    report: Report = silent,
+    on_photo: Callable[[Path, Verdict | TTPortError], None] = lambda *_: None,
+) -> Findings:
+    """Layers are compared on the first readable photo. A real target's broken rules are found on the mock device."""
+    found = Findings(wants_stages=job.stages is True)
+    with inexact_calls() as inexact:
+        with watching_rules(emulator, target.platform) as found.breaches:
+            verdicts = verify_photos(job, target, photos, against_emulator, threshold, report)
+            for photo, verdict in zip(photos, verdicts, strict=True):
+                on_photo(photo, verdict)
+                if isinstance(verdict, TTPortError):
+                    found.unread += 1
+                else:
+                    found.verdicts[photo] = verdict
+        first = next(iter(found.verdicts), None)
+        if first and target.name != "emulator" and not against_emulator:
+            report("checking the rules")
+            found.breaches = check_port(job, Target("mock", target.platform), first, report).breaches
+        if first and by_layer:
+            found.layers = verify_layers(job, target, first, unused_script_path(Path("differing_op.py")), report)
+    found.inexact = list(dict.fromkeys(map(str, inexact)))
+    return found
