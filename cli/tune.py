@@ -1,14 +1,20 @@
 """``ttport tune``."""
 
+import hashlib
+import itertools
 import random
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ttport.cli import options
 from ttport.cli.terminal import complain, printable, progress
 from ttport.rules.errors import TTPortError
+
+if TYPE_CHECKING:
+    from ttport.verify.tune import Tuned
 
 
 def tune(
@@ -17,50 +23,83 @@ def tune(
     out: Annotated[Path, typer.Option(help="The plan to write, for --precision.")] = Path("precision.json"),
     agreement: Annotated[float, typer.Option(min=0, max=1, help="The share of detections to keep.")] = 0.98,
     search: Annotated[int, typer.Option(min=1, help="The most photos to search on.")] = 16,
-    confirm: Annotated[int, typer.Option(min=1, help="The most other photos to confirm on.")] = 32,
+    confirm: Annotated[
+        int | None, typer.Option(min=1, help="The most other photos to confirm on. Default: as many as it takes.")
+    ] = None,
     stages: Annotated[
         int, typer.Option(min=1, help="Into how many groups to split the layers, down to one each.")
     ] = 16,
     seed: Annotated[int, typer.Option(help="For picking the photos.")] = 0,
     arch: options.Arch = None,
     release: options.Release = None,
+    board: options.Board = None,
+    grid: options.Grid = None,
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
     threshold: options.Threshold = None,
 ) -> None:
     """Search on the emulator for the cheapest precision that keeps the original's detections."""
-    from ttport.common.files import check_destinations
-    from ttport.common.images import find_photos, load_image
+    from ttport.cli import outputs
+    from ttport.common.files import check_outputs
+    from ttport.common.images import find_photos
     from ttport.models.run import Job
     from ttport.targets import resolve
     from ttport.verify.tune import tune as search_plan
 
-    chosen, candidates, photos, unread = resolve("emulator", arch, release), find_photos(images), list[Path](), 0
-    check_destinations([out], candidates)
+    chosen, candidates = resolve("emulator", arch, release, board, grid), find_photos(images)
+    check_outputs([(out, outputs.PLAN)], [*candidates, model, weights, precision])
+    if len(candidates) < 3:
+        raise TTPortError("tune needs three photos or more: some to search on, and others to confirm on")
     random.Random(seed).shuffle(candidates)
-    while candidates and len(photos) < search + confirm:
-        try:
-            load_image(photo := candidates.pop())
-            photos.append(photo)
-        except TTPortError as error:
-            complain(error)
-            unread += 1
-    if len(photos) < 2:
-        raise TTPortError("tune needs two photos or more: some to search on, and others to confirm on")
-    split = max(1, len(photos) * search // (search + confirm))
+    unread: list[Path] = []
+    photos = _distinct_readable(candidates, unread)
+    searching = list(itertools.islice(photos, min(search, len(candidates) // 3)))
+    others = itertools.islice(photos, confirm)
     with progress(None) as shown:
         port = Job.of(model, weights, size, precision).load()
-        found = search_plan(
-            port, chosen.open(), photos[:split], photos[split:], agreement, threshold, stages, shown.advance
-        )
+        found = search_plan(port, chosen.open(), searching, others, agreement, threshold, stages, shown.advance)
     found.plan.save(out)
     print(f"{printable(model)} on {chosen}")
-    print(f"multiply-adds times phases: {found.work.share_of_hifi4:.1%} of all-HiFi4", end="")
-    print(f", from {found.work_before.share_of_hifi4:.1%}")
-    print(f"on {split} searched photos: {found.searched:.1%}, over thresholds around the real one")
-    print(f"on {len(photos) - split} other photos: {found.confirmed}")
-    if found.rejected:
-        print(f"Those photos turned down {found.rejected} cheaper plans, so their figure is a little optimistic.")
+    _print_tuned(found)
     print(f"The plan is in {printable(out)}; pass it as --precision.")
-    raise typer.Exit(int(bool(unread)))
+    raise typer.Exit(1 if unread else 0)
+
+
+def _distinct_readable(photos: Sequence[Path], unread: list[Path]) -> Iterator[Path]:
+    """A copy of a searched photo could confirm nothing. The unreadable are reported, and added to ``unread``."""
+    from ttport.common.images import load_image
+
+    seen: dict[bytes, Path] = {}
+    for photo in photos:
+        try:
+            digest = hashlib.sha256(load_image(photo).tobytes()).digest()
+        except TTPortError as error:
+            complain(error)
+            unread.append(photo)
+            continue
+        if digest in seen:
+            complain(f"{photo} is left out, as it has the same pixels as {seen[digest]}")
+            continue
+        seen[digest] = photo
+        yield photo
+
+
+def _print_tuned(found: "Tuned") -> None:
+    from ttport.verify.tune import CONFIDENCE, RISK
+
+    now, before = found.work.share_of_hifi4, found.work_before.share_of_hifi4
+    print(f"multiply-adds times phases: {now:.1%} of all-HiFi4, from {before:.1%}")
+    for rejection in found.rejections:
+        print(f"turned down, at {printable(rejection)}")
+    if found.work == found.work_before:
+        print("No plan with less work holds.")
+    searched, confirmed = found.searched, found.confirmed
+    print(f"on {len(searched.nearby)} searched photos: {searched.verdict.detections}")
+    print(f"on {len(confirmed.nearby)} other photos: {confirmed.verdict.detections}")
+    print(f"  with {CONFIDENCE:.0%} confidence, by that count alone: at least {confirmed.lowest_share(RISK):.1%}")
+    lowest, highest = found.thresholds
+    print(
+        f"  averaged over thresholds from {lowest:.2f} to {highest:.2f}: {confirmed.nearby_share:.1%}, "
+        f"and with {CONFIDENCE:.0%} confidence at least {confirmed.lowest_nearby_share(RISK):.1%}"
+    )

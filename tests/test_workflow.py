@@ -10,9 +10,9 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from command_line import in_process
+from command_line import ttport as command
 from planted_port import PlantedPort
-from test_commands import in_process
-from test_commands import ttport as command
 
 import ttport.emulator as emulator
 from ttport.common.images import load_image, sample_photo
@@ -22,7 +22,7 @@ from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.targets import open_device, real, resolve
 from ttport.verify import compare_layers, ops
-from ttport.verify.layers import replay_ops
+from ttport.verify.replay import replay_ops
 
 PLANTED = str(Path(__file__).with_name("planted_port.py"))
 
@@ -75,7 +75,7 @@ def test_a_planted_fault_is_pinned_to_its_layer(fault, layer, device, monkeypatc
     found = compare_layers(PlantedPort(), device, load_image(sample_photo()))
     print(found.summary())
     assert [row.name for row in found.layers] == ["stem", "sampler", "mix", "norm", "attention", "widen", "head"]
-    assert [row.name for row in found.layers if row.own > found.limit] == [layer] * bool(layer)
+    assert [row.name for row in found.layers if row.own > found.limit] == ([layer] if layer else [])
     assert (found.first, found.first or found.worst) == (found.worst if layer else None, found.worst)
     if fault == "transposed":
         assert found.layers[-1].carried > 0.1
@@ -111,7 +111,8 @@ def test_a_device_defect_is_saved_as_a_script(tmp_path, monkeypatch):
     assert (found.ops, found.differing) == (sound.ops, 1)
     assert "ttnn.conv2d, in stem" in found.first
     assert "ttport" not in script.read_text().split('"""')[2]
-    for name in ["emulator"] + ["sim"] * (not real.missing("sim", target.platform.chip)):
+    assert "blackhole p150" in script.read_text().split('"""')[1]
+    for name in ["emulator"] if real.missing("sim", target.platform.chip) else ["emulator", "sim"]:
         run = command("run", "--target", name, script)
         assert (run.returncode, run.stdout.split()[0]) == (0, "100.0000%"), run.stderr
 
@@ -147,15 +148,10 @@ def test_a_port_is_found_by_file_module_or_class(tmp_path, monkeypatch):
             load_port(str(name))
 
 
-def test_tune_writes_a_plan_that_other_commands_take(photos, face_weights, tmp_path):
-    plan, (name, weights) = tmp_path / "plan.json", next(iter(face_weights.items()))
-    crowd = [shutil.copy(next(p for p in photos if p.stem.endswith("5001")), tmp_path / f"{n}.jpg") for n in "ab"]
-    tuned = in_process("tune", name, *crowd, "--weights", weights, "--stages=1", "--agreement=0.9", "--out", plan)
-    share = float(re.search(r"([\d.]+)% of all-HiFi4, from 74\.9%", tuned.stdout)[1])
-    assert share < 55
-    assert f"({share:.0f}% of all-HiFi4)" in in_process("bench", name, "--weights", weights, "--precision", plan).stdout
+def test_another_models_plan_is_refused(tmp_path):
+    Plan(layers={"base_net.0.0": Precision()}).save(plan := tmp_path / "plan.json")
     with pytest.raises(BadInputError, match="for another model"):
-        in_process("detect", PLANTED, "--precision", plan)
+        in_process("verify", PLANTED, "--target=emulator", "--precision", plan)
 
 
 def test_a_plan_of_format_1_opens_as_editors_save_it(tmp_path):

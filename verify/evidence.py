@@ -1,0 +1,102 @@
+"""How many of the original's detections a plan keeps on some photos, and how far those photos can tell."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from ttport.common.detections import Detections
+from ttport.common.images import load_image
+from ttport.common.precision import Plan
+from ttport.common.tensors import Device
+from ttport.models.port import Port, Result, detections_of
+from ttport.models.run import Session
+from ttport.verify.agreement import THRESHOLD_MARGIN, agreement
+from ttport.verify.checks import Verdict, check_photo
+
+_NEARBY_THRESHOLDS = 31
+
+
+class Example(NamedTuple):
+    """A photo, and what the original makes of it."""
+
+    photo: Path
+    expected: Result
+    count: int  # of its detections at the real threshold
+
+
+class Kept(NamedTuple):
+    """One photo's detections, as means over the nearby thresholds."""
+
+    matched: float
+    count: float
+
+
+@dataclass
+class Evidence:
+    """Most lost detections have a score that crossed the threshold, and at one threshold that is luck.
+
+    So the share is also averaged over nearby thresholds, where every error in a score counts by its size.
+    """
+
+    verdict: Verdict = field(default_factory=Verdict)  # that of ``verify``, at the real threshold
+    nearby: list[Kept] = field(default_factory=list)
+
+    @property
+    def nearby_share(self) -> float:
+        count = sum(kept.count for kept in self.nearby)
+        return sum(kept.matched for kept in self.nearby) / count if count else 1.0
+
+    def lowest_nearby_share(self, risk: float) -> float:
+        """Student's one-sided bound on a ratio. The photos are the samples, as one photo's errors go together."""
+        matched, counts = np.array([kept for kept in self.nearby if kept.count]).reshape(-1, 2).T
+        photos = len(counts)
+        if photos < 2:
+            return 0.0
+        residuals = matched - self.nearby_share * counts
+        standard_error = residuals.std(ddof=1) / math.sqrt(photos) / counts.mean()
+        return max(float(self.nearby_share - stats.t.isf(risk, photos - 1) * standard_error), 0.0)
+
+    def lowest_share(self, risk: float) -> float:
+        """Clopper and Pearson's one-sided bound, from the count at the real threshold alone."""
+        agreed = self.verdict.detections
+        if not agreed.matched:
+            return 0.0
+        return float(stats.beta.ppf(risk, agreed.matched, agreed.count - agreed.matched + 1))
+
+
+class Judge:
+    def __init__(self, port: Port, device: Device, threshold: float) -> None:
+        self._port, self._device, self._original = port, device, port.original()
+        self.threshold = threshold
+        reach = min(THRESHOLD_MARGIN, threshold / 2)
+        self.nearby = np.linspace(threshold - reach, min(threshold + reach, 1), _NEARBY_THRESHOLDS)
+
+    def example(self, photo: Path) -> Example:
+        expected = self._original(load_image(photo))
+        for name in expected.stages.keys() - self._port.tolerances.keys():
+            del expected.stages[name]  # they are large, and no plan is judged by them
+        return Example(photo, expected, len(detections_of(self._port, expected, self.threshold)))
+
+    def __call__(self, plan: Plan, examples: Sequence[Example]) -> Evidence:
+        """It ends at the first photo whose outputs ``verify`` would fail."""
+        port, evidence = self._port, Evidence()
+        session = Session(port, self._device, plan=plan, stages=port.tolerances)
+        for example in examples:
+            actual = session(load_image(example.photo))
+            verdict = check_photo(port, actual, example.expected, self.threshold)
+            evidence.verdict += verdict
+            if any(check.fault for check in verdict.checks):
+                break
+            found, expected = (detections_of(port, result, self.nearby[0]) for result in (actual, example.expected))
+            evidence.nearby.append(_kept(found, expected, self.nearby))
+        return evidence
+
+
+def _kept(found: Detections, expected: Detections, thresholds: Iterable[float]) -> Kept:
+    agreed = [agreement(found, expected, threshold) for threshold in thresholds]
+    return Kept(float(np.mean([x.matched for x in agreed])), float(np.mean([x.count for x in agreed])))

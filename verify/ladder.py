@@ -1,0 +1,129 @@
+"""Ever cheaper precision plans, in the order of the noise that they add for the work that they save."""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL.Image import Image
+
+from ttport.common.metrics import compare
+from ttport.common.precision import FIDELITIES, FLOAT_FORMATS, Plan, Precision
+from ttport.common.tensors import Device
+from ttport.models.port import Port
+from ttport.models.run import Session
+from ttport.rules.errors import BadInputError, DeviceDefectError, NotModelledError, RefusedError
+from ttport.verify.work import Work
+
+Group = list[str]  # the names of layers that change together
+Step = Callable[[Precision], Precision]
+
+_LOWER_FIDELITIES = ("HiFi2", "LoFi")
+_HARMLESS = 1.1  # a cheaper format saves the matrix unit nothing, so it may add only this much to the plan's noise
+
+
+class Noise:
+    """How far a plan moves the outputs from those of the port's own. Unlike agreement, two photos can measure it."""
+
+    def __init__(self, port: Port, device: Device, images: Sequence[Image]) -> None:
+        self._port, self._device, self._images = port, device, images
+        self._usual = self._outputs(port.plan)
+        self._measured: dict[Plan, float] = {}
+
+    def __call__(self, plan: Plan) -> float:
+        if plan not in self._measured:
+            self._measured[plan] = self._measure(plan)
+        return self._measured[plan]
+
+    def _measure(self, plan: Plan) -> float:
+        try:
+            outputs = self._outputs(plan)
+        except (BadInputError, DeviceDefectError, NotModelledError, RefusedError):  # an op cannot take that format
+            return np.inf
+        errors = [compare(found, usual) for found, usual in zip(outputs, self._usual, strict=True)]
+        return float(np.mean([np.inf if error.bad_values else error.typical for error in errors]))
+
+    def _outputs(self, plan: Plan) -> list[np.ndarray]:
+        session = Session(self._port, self._device, plan=plan, stages=self._port.tolerances)
+        outputs = []
+        for result in map(session, self._images):
+            by_name = {**result.stages, **result.outputs}
+            outputs += [by_name[name] for name in self._port.tolerances]
+        return outputs
+
+
+class _Move(NamedTuple):
+    price: float  # added variance for each multiply-add
+    group: Group
+    fidelity: str
+
+
+def grouped(start: Plan, layers: Group, count: int, noise: Noise) -> list[Group]:
+    """About ``count`` groups. The one that a lower fidelity hurts most is split next, to single out its weak layers."""
+    groups = _children(layers)
+    while len(groups) < count:
+        divisible = [group for group in groups if len(group) > 1]
+        if not divisible:
+            break
+        weakest = max(divisible, key=lambda group: noise(_changed(start, group, _at_most(_LOWER_FIDELITIES[0]))))
+        place = groups.index(weakest)
+        groups[place : place + 1] = _children(weakest)
+    return groups
+
+
+def ladder(start: Plan, groups: Sequence[Group], costs: Mapping[str, Work], noise: Noise) -> list[Plan]:
+    """From ``start``, each lowers the fidelity of the group where that adds the least variance for its saving."""
+    moves = []
+    for group in groups:
+        multiply_adds = sum(costs[name].multiply_adds for name in group)
+        plan, variance, price = start, 0.0, 0.0
+        for fidelity in _LOWER_FIDELITIES:
+            lower = _changed(plan, group, _at_most(fidelity))
+            if lower == plan or noise(lower) == np.inf:
+                continue
+            added = max(noise(lower) ** 2 - variance, 0)
+            price = max(price, added / multiply_adds)  # so that a group's moves keep their order
+            moves.append(_Move(price, group, fidelity))
+            plan, variance = lower, variance + added
+    plans = [start]
+    for move in sorted(moves, key=lambda move: move.price):
+        plans.append(_changed(plans[-1], move.group, _at_most(move.fidelity)))
+    return plans
+
+
+def with_cheaper_formats(plan: Plan, groups: Sequence[Group], noise: Noise) -> Plan:
+    allowed = noise(plan) * _HARMLESS
+    for group in groups:
+        lower = _changed(plan, group, _in_bfloat16)
+        if lower != plan and noise(lower) <= allowed:
+            plan = lower
+    return plan
+
+
+def _at_most(fidelity: str) -> Step:
+    return lambda now: dataclasses.replace(now, fidelity=min(now.fidelity, fidelity, key=FIDELITIES.index))
+
+
+def _in_bfloat16(now: Precision) -> Precision:
+    """Formats that are cheaper already stay."""
+    weights = max(now.weights, "bfloat16", key=FLOAT_FORMATS.index)
+    activations = max(now.activations, "bfloat16", key=FLOAT_FORMATS.index)
+    return dataclasses.replace(now, weights=weights, activations=activations)
+
+
+def _changed(plan: Plan, group: Group, step: Step) -> Plan:
+    changes = {layer: step(plan[layer]) for layer in group}
+    return Plan(plan.default, {**plan.layers, **changes})
+
+
+def _children(layers: Group) -> list[Group]:
+    """Grouped by the first part of their names in which they differ."""
+    paths = [name.split(".") for name in layers]
+    levels = itertools.zip_longest(*paths)
+    depth = next((depth for depth, parts in enumerate(levels) if len(set(parts)) > 1), 0)
+    groups = defaultdict(list)
+    for name, path in zip(layers, paths, strict=True):
+        groups[tuple(path[: depth + 1])].append(name)
+    return list(groups.values())
