@@ -19,24 +19,28 @@ _EXTRAS = {
 }
 
 
-def doctor(arch: options.Arch = None) -> None:
+def doctor(arch: options.Arch = None, board: options.Board = None) -> None:
     """Say which targets work here, and what each lacks."""
     from ttport.targets import TARGETS, real, resolve
 
-    rows, default = [], resolve("emulator", arch)
+    rows, chip = [], resolve("emulator", arch, board=board).platform.chip
     for name in TARGETS:
-        lacks = [] if name == "emulator" else real.missing(name, default.platform.chip)
+        lacks = [] if name == "emulator" else real.missing(name, chip)
         if lacks:
             rows += [(name, "missing", lacks[0]), *(("", "", lack) for lack in lacks[1:])]
             continue
-        platform = resolve(name, arch).platform
-        partial = name == "sim" and (platform.arch, platform.release) != real.WHOLE_PORTS_ON_SIMULATOR
-        note = "; whole ports need {} with ttnn {}".format(*real.WHOLE_PORTS_ON_SIMULATOR) * partial
-        rows.append((name, "ready", f"{platform}{note}"))
+        platform = resolve(name, arch, board=board).platform
+        about = str(platform)
+        if name != "emulator":
+            about += f", SFPI {real.sfpi_version() or 'of an unknown release'}"
+        if name == "sim" and (platform.arch, platform.release) != real.WHOLE_PORTS_ON_SIMULATOR:
+            about += "; whole ports need {} with ttnn {}".format(*real.WHOLE_PORTS_ON_SIMULATOR)
+        rows.append((name, "ready", about))
     for extra, (purpose, modules) in _EXTRAS.items():
-        absent = ", ".join(module for module in modules if importlib.util.find_spec(module) is None)
-        advice = f'; lacks {absent}: pip install ".[{extra}]"' * bool(absent)
-        rows.append((f"[{extra}]", "missing" if absent else "ready", f"for {purpose}{advice}"))
+        if absent := ", ".join(module for module in modules if importlib.util.find_spec(module) is None):
+            rows.append((f"[{extra}]", "missing", f'for {purpose}; lacks {absent}: pip install ".[{extra}]"'))
+        else:
+            rows.append((f"[{extra}]", "ready", f"for {purpose}"))
     print_table(rows)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ttport.cli import options
+from ttport.rules.errors import TTPortError
 
 
 def run(
@@ -23,5 +24,8 @@ def run(
     """Run a script on a target, by default the emulator, with no ttnn installed. Options go before the script."""
     from ttport.targets import resolve, scripts
 
-    scripts.provide_ttnn(resolve(target, arch, release, board, grid, device_id), chips, traces)
+    chosen = resolve(target, arch, release, board, grid, device_id)
+    if device_id and chosen.alone().device_id:
+        raise TTPortError(f"device {device_id} cannot be made the only one; the script must give ttnn that id")
+    scripts.provide_ttnn(chosen, chips, traces)
     scripts.run(script, arguments or ())

@@ -1,5 +1,7 @@
 """The four targets behind one call."""
 
+import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,8 +11,8 @@ from typing import Any
 
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import CHIPS, Platform
-from ttport.targets import real
-from ttport.targets.child import in_child
+from ttport.targets import cards, real
+from ttport.targets.child import announced_if_slow, in_child, this_process
 from ttport.targets.clusters import MESH_SHAPES
 
 TARGETS = ("emulator", "mock", "sim", "card")
@@ -41,27 +43,48 @@ class Target:
         (platform,) = in_child(_opened_platform, self)
         return replace(self, platform=platform, grid_is_known=True)
 
+    def alone(self) -> "Target":
+        """For a process that needs one card, and has not yet imported ttnn: the other boards stay free."""
+        return replace(self, device_id=cards.take_alone(self.device_id)) if self.name == "card" else self
+
     def import_ttnn(self, chips: int = 1, traced: bool = False) -> ModuleType:
         return real.import_ttnn(self.name, self.platform, chips, traced, sets_grid=self.grid_is_known)
 
     def open(self, chips: int = 1, **options: Any) -> Any:
         if chips not in MESH_SHAPES:
             raise TTPortError(f"a mesh has {' or '.join(map(str, MESH_SHAPES))} chips, not {chips}")
+        if chips > 1 and self.device_id:
+            raise TTPortError(f"a device id picks one chip; choose the cards of a mesh with {cards.VISIBLE_VARIABLE}")
         options = {"l1_small_size": _L1_SMALL_SIZE, **options}
+        if chips == 1:
+            options.setdefault("device_id", (self.alone() if this_process.is_child else self).device_id)
         if self.name == "emulator":
             ttnn, options = importlib.import_module(_EMULATOR), {**asdict(self.platform), **options}
         else:
             traced = bool(options.get("trace_region_size")) or options.get("num_command_queues", 1) > 1
             ttnn = self.import_ttnn(chips, traced)
-        if chips > 1:
-            device = ttnn.open_mesh_device(ttnn.MeshShape(*MESH_SHAPES[chips]), **options)
-        else:
-            device = ttnn.open_device(**{"device_id": self.device_id, **options})
+        with self._opening():
+            if chips > 1:
+                device = ttnn.open_mesh_device(ttnn.MeshShape(*MESH_SHAPES[chips]), **options)
+            else:
+                device = ttnn.open_device(**options)
+            if this_process.is_child:
+                this_process.closers[id(device)] = functools.partial(close_device, device)
         found = platform_of(device)
         if found.arch != self.platform.arch or (self.grid_is_known and found.grid != self.platform.grid):
             close_device(device)
             raise TTPortError(f"this {self.name} is a {found}, not a {self.platform}")
         return device
+
+    def _opening(self) -> contextlib.AbstractContextManager[None]:
+        """The driver waits, with no limit, for a card that another process holds."""
+        if self.name != "card":
+            return contextlib.nullcontext()
+        this_process.holds_card = True
+        return announced_if_slow(
+            f"waiting for card {self.device_id}, which another process may be holding"
+            " (see /proc/driver/tenstorrent/*/pids); --device-id picks another card"
+        )
 
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"
@@ -89,8 +112,12 @@ def resolve(
     if name == "emulator":
         return Target(name, Platform(arch, release, board, grid), device_id)
     if name == "card" and not (arch or board):
-        arch = real.card_arch()
-    real.require(name, Platform(arch, board=board).chip)
+        card = cards.described(device_id)
+        arch, board = card.arch, card.board
+    if lacks := real.missing(name, Platform(arch, board=board).chip):
+        if target is None:
+            raise TTPortError(f"a card is present, so it is the default, but {lacks[0]}; or use --target emulator")
+        raise TTPortError(lacks[0])
     installed = real.installed_release()
     if release not in (None, installed):
         raise TTPortError(
@@ -121,6 +148,7 @@ def open_device(
 
 def close_device(device: Any) -> None:
     (api(device).close_mesh_device if device.get_num_devices() > 1 else api(device).close_device)(device)
+    this_process.closers.pop(id(device), None)
 
 
 def api(tensor_or_device: Any) -> Any:

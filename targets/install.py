@@ -1,8 +1,8 @@
 """Downloading the SFPI and ttsim releases that fit the installed ttnn."""
 
+import contextlib
 import json
 import platform
-import re
 import tarfile
 import tempfile
 import urllib.request
@@ -18,10 +18,8 @@ from ttport.targets import real
 GITHUB, GITHUB_API = "https://github.com", "https://api.github.com"
 
 
-def _named(file: str) -> dict[str, str]:
-    """The settings in one of the files in which ttnn's wheel names its tools."""
-    paths = sorted((real.ttnn_folder() / "tt_metal").rglob(file))
-    return dict(re.findall(r"^(\w+)='(.*)'", paths[0].read_text(), re.MULTILINE)) if paths else {}
+class _NotPublishedError(TTPortError):
+    pass
 
 
 def _download(url: str, sha256: str, folder: Path) -> Path:
@@ -34,11 +32,11 @@ def _download(url: str, sha256: str, folder: Path) -> Path:
 
 
 def sfpi(mirror: str | None = None) -> Iterator[str]:
-    """Into ttnn's own folder, where it looks first. Yields what was done."""
-    if found := real.find_sfpi():
-        yield f"SFPI is already in {found}"
+    """Into ttnn's own folder, where it looks first, in place of any other release. Yields what was done."""
+    with contextlib.suppress(TTPortError):
+        yield f"SFPI is already in {real.sfpi_folder()}"
         return
-    named, destination = _named("sfpi-version"), real.ttnn_folder() / "runtime" / "sfpi"
+    named, destination = real.named_tools("sfpi-version"), real.ttnn_folder() / "runtime" / "sfpi"
     build = f"{platform.machine()}_debian"
     if not (sha256 := named.get(f"sfpi_{build}_txz_hash")):
         raise TTPortError(f"the installed ttnn names no SFPI for {platform.machine()}")
@@ -48,6 +46,8 @@ def sfpi(mirror: str | None = None) -> Iterator[str]:
     with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
         with tarfile.open(_download(url, sha256, Path(scratch))) as archive:
             archive.extractall(scratch, filter="data")
+        if destination.exists() or destination.is_symlink():  # another release's; of a link, only the link goes
+            destination.rename(Path(scratch, "replaced"))
         Path(scratch, "sfpi").rename(destination)
     yield f"SFPI {release} is in {destination}"
 
@@ -58,22 +58,35 @@ def _published_checksums(release: str, mirror: str | None) -> dict[str, str]:
         with urllib.request.urlopen(url, timeout=30) as answer:
             return {asset["name"]: asset["digest"].removeprefix("sha256:") for asset in json.load(answer)["assets"]}
     except (OSError, ValueError, KeyError, AttributeError) as error:
-        raise TTPortError(f"cannot read the simulator's checksums from {url} ({type(error).__name__})") from error
+        raise _NotPublishedError(
+            f"cannot read the simulator's checksums from {url} ({type(error).__name__})"
+        ) from error
 
 
 def ttsim(mirror: str | None = None) -> Iterator[str]:
     """The release that ttnn names, with its checksums. Newer wheels name none, and get the kit's, with GitHub's."""
-    named, folder, machine = _named("ttsim-version"), real.simulator_folder(), platform.machine()
-    release = named.get("ttsim_version", real.SIMULATOR_RELEASE)
     for chip in CHIPS.values():
-        library = folder / f"libttsim_{chip.short_name}.so"
-        if library.exists():
-            yield f"{library.name} is already in {folder}"
-            continue
-        asset = library.name if machine == "x86_64" else f"{library.stem}_{machine}.so"
-        sha256 = named.get(f"ttsim_{chip.short_name}_so_hash") if machine == "x86_64" else None
-        if not (sha256 := sha256 or _published_checksums(release, mirror).get(asset)):
-            raise TTPortError(f"ttsim {release} has no {asset}")
-        url = f"{mirror or GITHUB}/tenstorrent/ttsim/releases/download/v{release}/{asset}"
-        _download(url, sha256, folder).replace(library)
-        yield f"{library.name} of ttsim {release} is in {folder}"
+        yield _simulator(real.simulator_name(chip), mirror)
+    arch, chips = real.SIMULATED_MESH
+    try:
+        yield _simulator(real.simulator_name(CHIPS[arch], chips), mirror)
+    except _NotPublishedError as error:  # all else works without it
+        yield f"The simulator of {chips} chips is not installed: {error}"
+
+
+def _simulator(name: str, mirror: str | None) -> str:
+    library = real.simulator_folder() / name
+    if library.exists():
+        return f"{name} is already in {library.parent}"
+    named = real.named_tools("ttsim-version")
+    release = named.get("ttsim_version", real.SIMULATOR_RELEASE)
+    if platform.machine() == "x86_64":
+        asset, sha256 = name, named.get(f"{library.stem.removeprefix('lib')}_so_hash")
+    else:
+        asset, sha256 = f"{library.stem}_{platform.machine()}.so", None
+    sha256 = sha256 or _published_checksums(release, mirror).get(asset)
+    if not sha256:
+        raise _NotPublishedError(f"ttsim {release} has no {asset}")
+    url = f"{mirror or GITHUB}/tenstorrent/ttsim/releases/download/v{release}/{asset}"
+    _download(url, sha256, library.parent).replace(library)
+    return f"{name} of ttsim {release} is in {library.parent}"

@@ -11,30 +11,28 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 import platformdirs
 
 from ttport.rules.errors import TTPortError
-from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, Chip, Platform
-from ttport.targets import clusters
+from ttport.rules.platforms import Chip, Platform
+from ttport.targets import cards, clusters
 
 SIM_DIR_VARIABLE = "TTPORT_SIM_DIR"
 SIMULATOR_RELEASE = "1.10.0"  # the one that the recordings are from
 WHOLE_PORTS_ON_SIMULATOR = ("blackhole", "0.76.0")  # other pairs use instructions that it lacks
+SIMULATED_MESH = ("blackhole", 2)
+_SFPI_STAND_INS = {"7.89.0": "7.87.0"}  # for the release that ttnn names, another that has built every probe
 _SYSTEM_SFPI = Path("/opt/tenstorrent/sfpi")  # where ttnn looks after its own folder
 _SELECTORS = ("TT_METAL_SIMULATOR", "TT_METAL_MOCK_CLUSTER_DESC_PATH")
 
 
 def card_present() -> bool:
-    return any(Path("/dev/tenstorrent").glob("[0-9]*"))
-
-
-def card_arch() -> str:
-    """From the card's PCI device id, which is readable without opening it."""
-    ids = {path.read_text().strip() for path in Path("/sys/class/tenstorrent").glob("*/device/device")}
-    return next((chip.name for chip in CHIPS.values() if f"{chip.pci_id:#x}" in ids), DEFAULT_ARCH)
+    return bool(cards.present())
 
 
 def ttnn_folder() -> Path:
@@ -51,21 +49,38 @@ def installed_release() -> str:
     return importlib.metadata.version("ttnn")
 
 
+def named_tools(file: str) -> dict[str, str]:
+    """The settings in one of the files in which ttnn's wheel names its tools."""
+    path = next((ttnn_folder() / "tt_metal").rglob(file), None)
+    return dict(re.findall(r"^(\w+)='(.*)'", path.read_text(), re.MULTILINE)) if path else {}
+
+
 def find_sfpi() -> Path | None:
     return next((at for at in (ttnn_folder() / "runtime" / "sfpi", _SYSTEM_SFPI) if (at / "compiler").is_dir()), None)
 
 
 def sfpi_folder() -> Path:
+    """Of a release that builds the installed ttnn's kernels. Upgrading ttnn leaves the old one in place."""
     if not (found := find_sfpi()):
         raise TTPortError("ttnn's kernel compiler, from github.com/tenstorrent/sfpi, is missing: run ttport setup")
+    version, named = sfpi_version(), named_tools("sfpi-version").get("sfpi_version")
+    if version and named and version not in (named, _SFPI_STAND_INS.get(named)):
+        raise TTPortError(
+            f"{found} holds SFPI {version}, but ttnn {installed_release()} needs {named}: run ttport setup"
+        )
     return found
 
 
-def sfpi_version() -> str:
-    """As the compiler itself gives it, which may not be the release that ttnn names."""
-    compiler = sfpi_folder() / "compiler" / "bin" / "riscv-tt-elf-g++"
-    banner = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=True).stdout.splitlines()[0]
-    return found[1] if (found := re.search(r"sfpi:([\d.]+)", banner)) else banner
+def sfpi_version() -> str | None:
+    """As the compiler itself gives it, which may not be the release that ttnn names. None if it gives none."""
+    compilers = (find_sfpi() or _SYSTEM_SFPI).glob("compiler/bin/riscv*-tt-elf-g++")
+    if not (compiler := next(compilers, None)):
+        return None
+    try:
+        banner = subprocess.run([compiler, "--version"], capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        raise TTPortError(f"{compiler} does not run on this machine: run ttport setup") from None
+    return found[1] if (found := re.search(r"sfpi:([\d.]+)", banner)) else None
 
 
 def simulator_version(chip: Chip) -> str:
@@ -78,10 +93,16 @@ def simulator_folder() -> Path:
     return Path(os.environ.get(SIM_DIR_VARIABLE) or platformdirs.user_data_path("ttport") / "sim").expanduser()
 
 
-def simulator_library(chip: Chip, chips: int = 1) -> Path:
-    if chips > 1 and (chip.name, chips) != ("blackhole", 2):
+def simulator_name(chip: Chip, chips: int = 1) -> str:
+    if chips == 1:
+        return f"libttsim_{chip.short_name}.so"
+    if (chip.name, chips) != SIMULATED_MESH:
         raise TTPortError("the only simulated mesh is two Blackhole chips")
-    name, folder = f"libttsim_{chip.short_name}{'_x2' * (chips > 1)}.so", simulator_folder()
+    return f"libttsim_{chip.short_name}_x{chips}.so"
+
+
+def simulator_library(chip: Chip, chips: int = 1) -> Path:
+    name, folder = simulator_name(chip, chips), simulator_folder()
     if not (folder / name).is_file():
         raise TTPortError(
             f"the simulator is missing: run ttport setup, or download {name} from "
@@ -92,9 +113,13 @@ def simulator_library(chip: Chip, chips: int = 1) -> Path:
 
 def missing(target: str, chip: Chip) -> list[str]:
     """What a real target lacks here, each with what to do about it."""
-    no_card = target == "card" and not card_present()
-    lacks = ["no card found under /dev/tenstorrent: install its driver (tt-kmd), or use the emulator"] * no_card
-    for find in (sfpi_folder, *[lambda: simulator_library(chip)] * (target == "sim")):
+    lacks = []
+    if target == "card" and not card_present():
+        lacks.append("no card found under /dev/tenstorrent: install its driver (tt-kmd), or use the emulator")
+    finders: list[Callable[[], Path]] = [sfpi_folder]
+    if target == "sim":
+        finders.append(lambda: simulator_library(chip))
+    for find in finders:
         try:
             find()
         except TTPortError as error:
@@ -107,11 +132,33 @@ def require(target: str, chip: Chip) -> None:
         raise TTPortError(lacks[0])
 
 
+@dataclass(frozen=True)
+class _Binding:
+    """The choice that ttnn keeps for the rest of a process."""
+
+    target: str
+    platform: Platform | None = None  # a card has no choice of this or the rest
+    chips: int = 1
+    has_queues: bool = True
+
+    @classmethod
+    def of(cls, target: str, platform: Platform, chips: int, traced: bool) -> "_Binding":
+        return cls(target) if target == "card" else cls(target, platform, chips, traced and target == "sim")
+
+    def __str__(self) -> str:
+        if self.platform is None:
+            return self.target
+        mesh = f" x{self.chips}" if self.chips > 1 else ""
+        return f"{self.target} ({self.platform}{mesh})" + (" with traces" if self.has_queues else "")
+
+
+_bound: list[_Binding] = []
+
+
 def import_ttnn(target: str, platform: Platform, chips: int, traced: bool, sets_grid: bool) -> ModuleType:
     """Import ttnn, quietly, pointed at a target. It reads its environment once, so a process gets one target."""
     require(target, platform.chip)
-    wanted = "card" if target == "card" else f"{target} ({platform}{f' x{chips}' * (chips > 1)})"
-    wanted += " with traces" * (traced and target == "sim")
+    wanted = _Binding.of(target, platform, chips, traced)
     if _bound and _bound != [wanted]:
         raise TTPortError(f"ttnn is already bound to {_bound[0]} in this process; open {wanted} in another one")
     if not _bound:
@@ -121,6 +168,9 @@ def import_ttnn(target: str, platform: Platform, chips: int, traced: bool, sets_
         if sets_grid:
             columns, rows = platform.grid
             os.environ["TT_METAL_CORE_GRID_OVERRIDE_TODEPRECATE"] = f"{columns - 1},{rows - 1}"  # the last core
+        if target == "card" and "TT_LOGGER_LEVEL" not in os.environ:
+            # The driver's warnings are its only word of a wait for a card, where a script opens one itself.
+            os.environ.update(TT_LOGGER_LEVEL="warn", TT_LOGGER_TYPES="UMD")
         for name, value in _quiet_defaults().items():
             os.environ.setdefault(name, value)
         _bound.append(wanted)
@@ -128,12 +178,9 @@ def import_ttnn(target: str, platform: Platform, chips: int, traced: bool, sets_
     return importlib.import_module("ttnn")
 
 
-_bound: list[str] = []  # mirrors the choice that ttnn keeps per process
-
-
 def has_command_queues() -> bool:
     """Without them, ttnn cannot capture a trace or record an event. The mock device dies of either."""
-    return not _bound or _bound[0] == "card" or _bound[0].endswith("with traces")
+    return not _bound or _bound[0].has_queues
 
 
 def _selecting(target: str, platform: Platform, chips: int, traced: bool) -> dict[str, str]:

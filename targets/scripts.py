@@ -12,6 +12,8 @@ from ttport.targets.devices import Target
 
 def provide_ttnn(target: Target, chips: int = 1, traced: bool = False) -> Any:
     """Make ``import ttnn`` give this target for the rest of the process, and return that module."""
+    if target.device_id:
+        target = target.alone()
     if target.name != "emulator":
         return target.import_ttnn(chips, traced)
     from ttport.emulator import alias
