@@ -3,30 +3,44 @@
 Only ``--tt-target`` changes anything else: ``import ttnn`` then gives that target, and tt-metal's fixtures exist.
 """
 
+import argparse
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ttport.rules.errors import TTPortError
 
+if TYPE_CHECKING:
+    from ttport.targets import Target
+
+# tt-metal's conftest.py declares --tt-arch too, and pytest refuses a second declaration. So ours has another name,
+# to which the command line is rewritten.
+_ARCH, _OUR_ARCH = "--tt-arch", "--ttport-arch"
+_METAL_ARCHS = {"wormhole": "wormhole_b0"}
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("ttport")
     group.addoption("--tt-target", help="emulator, mock, sim or card: what ttnn and the device fixtures run on")
-    group.addoption("--tt-arch", help="blackhole or wormhole")
+    group.addoption(_OUR_ARCH, metavar="ARCH", help=f"or {_ARCH}: blackhole or wormhole")
+    group.addoption("--tt-board", help="p100, p150, p300, n150 or n300")
+    group.addoption("--tt-grid", help="the compute cores, such as 8x7, if they are not the board's usual ones")
+    group.addoption("--tt-device-id", type=int, default=0, help="which card to open, if there are several")
     group.addoption("--tt-release", help="the ttnn release to emulate")
     group.addoption("--tt-chips", type=int, default=1, help="how many chips the mock device or the simulator has")
 
 
-def _chosen(options: Any) -> Any:
+def _chosen(options: argparse.Namespace) -> "Target":
     from ttport.targets import resolve
 
-    return resolve(options.tt_target, options.tt_arch, options.tt_release)
+    ours = {theirs: name for name, theirs in _METAL_ARCHS.items()}
+    arch = ours.get(options.ttport_arch, options.ttport_arch)
+    return resolve(options.tt_target, arch, options.tt_release, options.tt_board, options.tt_grid, options.tt_device_id)
 
 
-def _provide_ttnn(options: Any) -> None:
+def _provide_ttnn(options: argparse.Namespace) -> None:
     from ttport.targets.scripts import provide_ttnn
 
     try:
@@ -35,11 +49,20 @@ def _provide_ttnn(options: Any) -> None:
         raise pytest.UsageError(str(error)) from None
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A conftest.py may import ttnn."""
-    if early_config.known_args_namespace.tt_target:
-        _provide_ttnn(early_config.known_args_namespace)
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, object, None]:
+    """Before the conftests, as they may import ttnn; and after them, as they may take ``--tt-arch`` too."""
+    args[:] = [word.replace(_ARCH, _OUR_ARCH, 1) if word.partition("=")[0] == _ARCH else word for word in args]
+    options = parser.parse_known_args(args)
+    early_config.known_args_namespace.file_or_dir = options.file_or_dir  # the arch was taken for a path
+    if options.tt_target:
+        _provide_ttnn(options)
+    yield
+    _, unknown = parser.parse_known_and_unknown_args([f"{_ARCH}=blackhole"])
+    if options.ttport_arch and not unknown:
+        args.insert(0, f"{_ARCH}={_METAL_ARCHS.get(options.ttport_arch, options.ttport_arch)}")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -49,31 +72,37 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture(scope="session")
-def tt_target(pytestconfig: pytest.Config) -> Any:
+def tt_target(pytestconfig: pytest.Config) -> "Target":
     """The chosen ``ttport.targets.Target``."""
     return _chosen(pytestconfig.option)
 
 
 @pytest.fixture(scope="module")
-def tt_device(tt_target: Any, pytestconfig: pytest.Config) -> Iterator[Any]:
+def tt_device(tt_target: "Target", pytestconfig: pytest.Config) -> Iterator[Any]:
     """That target, opened in this process."""
     from ttport.targets import close_device
 
-    device = tt_target.open(chips=pytestconfig.option.tt_chips)
+    options = pytestconfig.option
+    if options.tt_target and options.tt_device_id:  # then ttnn sees that card alone
+        tt_target = tt_target.alone()
+    device = tt_target.open(chips=options.tt_chips)
     yield device
     close_device(device)
 
 
 class _MetalFixtures:
+    """A conftest's fixtures of these names come first, as pytest has it for any plugin."""
+
     @pytest.fixture
     def device_params(self, request: pytest.FixtureRequest) -> dict[str, Any]:
         """Where the dispatch cores lie is left to ttnn."""
         return {key: value for key, value in getattr(request, "param", {}).items() if "dispatch_core" not in key}
 
     @pytest.fixture
-    def device(self, device_params: dict[str, Any]) -> Iterator[Any]:
+    def device(self, tt_target: "Target", device_params: dict[str, Any]) -> Iterator[Any]:
         ttnn = sys.modules["ttnn"]
-        yield (device := ttnn.open_device(device_id=0, **device_params))
+        device_id = tt_target.alone().device_id if tt_target.device_id else 0
+        yield (device := ttnn.open_device(device_id=device_id, **device_params))
         ttnn.close_device(device)
 
     @pytest.fixture
