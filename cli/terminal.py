@@ -5,10 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-
-def printable(text: object) -> str:
-    """File names and labels may hold control characters, which must not reach the terminal as such."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+from ttport.common.text import printable as printable
 
 
 def print_table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
@@ -62,7 +59,8 @@ def progress(total: int | None) -> Iterator[Progress]:
             bar.advance(task)
             if not console.is_terminal:
                 done, whole = bar.tasks[0].completed, bar.tasks[0].total
-                print(f"[{done:g}/{whole}] " * bool(whole) + printable(item), file=sys.stderr, flush=True)
+                count = f"[{done:g}/{whole}] " if whole else ""
+                print(count + printable(item), file=sys.stderr, flush=True)
 
         yield Progress(
             lambda text: bar.update(task, description=printable(text)),

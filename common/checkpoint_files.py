@@ -94,7 +94,7 @@ def _read_file(path: Path) -> Contents:
         raise BadInputError(f"{path} is a Git LFS pointer, not the weights: run git lfs pull")
     if opening.lstrip().lower().startswith((b"<!doctype", b"<html")):
         raise BadInputError(f"{path} is a web page, not the weights: download the raw file")
-    if opening[8:10] != b'{"':  # safetensors starts with the length of a header in JSON
+    if path.suffix != ".safetensors" and opening[8:10] != b'{"':  # that format's header is JSON, after its length
         return _read_torch(path)
     try:
         return Contents(safetensors.numpy.load_file(path), {})

@@ -38,9 +38,8 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        raise OSError(
-            error.errno, error.strerror or str(error), str(path)
-        ) from None  # not the draft's name, or none at all
+        cause = error.strerror or str(error)
+        raise OSError(error.errno, cause, str(path)) from None  # not the draft's name, or none at all
     finally:
         draft.unlink(missing_ok=True)
 
@@ -171,17 +170,6 @@ def _identity(path: Path) -> tuple[int, int] | Path:
     except OSError:
         return _real(path)
     return status.st_dev, status.st_ino
-
-
-def check_destinations(destinations: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Call it before a long run, so that the run is not lost at its end."""
-    taken = {path.resolve() for path in inputs}
-    for path in destinations:
-        if path.resolve() in taken:
-            raise BadInputError(f"{path} is one of the inputs, and would be overwritten")
-        if path.is_dir():
-            raise BadInputError(f"{path} is a folder")
-        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def unused_path(path: Path) -> Path:

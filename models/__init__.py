@@ -38,9 +38,8 @@ def port_class(name: str) -> "type[Port]":
         if (key == wanted if wanted else value.__module__ == module.__name__)
     ]
     if len(found) != 1:
-        raise TTPortError(
-            f"{source} defines {len(found)} ports{f' named {wanted}' * bool(wanted)}; name one as {source}:Class"
-        )
+        named = f" named {wanted}" if wanted else ""
+        raise TTPortError(f"{source} defines {len(found)} ports{named}; name one as {source}:Class")
     if missing := sorted(found[0].__abstractmethods__):
         raise TTPortError(f"{found[0].__name__} lacks {', '.join(missing)}")
     return found[0]

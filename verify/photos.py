@@ -1,10 +1,13 @@
 """Verifying a port on a list of photos."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from PIL.Image import Image
+
 from ttport.common.images import load_image
+from ttport.models.port import Result
 from ttport.models.run import Job, Report, Session, run_photos, silent
 from ttport.rules.errors import TTPortError
 from ttport.targets import Target
@@ -23,10 +26,15 @@ def verify_photos(
     target.with_values()
     if against_emulator and target.name == "emulator":
         raise TTPortError("comparing the emulator with itself shows nothing; add --target sim or --target card")
+    if against_emulator:
+        target = target.with_known_grid()
     port = job.load()
     job = dataclasses.replace(job, stages=job.stages or tuple(port.tolerances))
-    emulator = Target("emulator", target.platform).open()
-    expect = Session(port, emulator, stages=job.stages) if against_emulator else port.original()
+    expect: Callable[[Image], Result]
+    if against_emulator:
+        expect = Session(port, Target("emulator", target.platform).open(), stages=job.stages)
+    else:
+        expect = port.original()
     for photo, result in zip(photos, run_photos(job, port, target, photos, report), strict=True):
         if isinstance(result, TTPortError):
             yield result

@@ -11,7 +11,7 @@ from ttport.common.detections import Detections
 from ttport.common.images import fit_size, normalize
 from ttport.common.padding import key_mask
 from ttport.common.position import sine_positions
-from ttport.common.precision import FLOAT32, Plan, Precision
+from ttport.common.precision import FLOAT32, Plan
 from ttport.common.resize import source_pixels
 from ttport.common.scope import Scope
 from ttport.common.weights import locate
@@ -26,7 +26,7 @@ _STRIDE = 32
 
 
 class DetrPort(Port):
-    plan = Plan(FLOAT32, {"backbone.conv1": Precision(weights="float32")})  # pooling takes bfloat16 only
+    plan = Plan(FLOAT32)
     input_dtype = "float32"  # rounding the pixels to bfloat16 would be the largest error in the model
     tolerances: ClassVar[Mapping[str, Tolerance]] = {
         "logits": Tolerance(0.08, 0.01),

@@ -14,7 +14,7 @@ from ttport.models.detr.weights import layer_name, stored
 from ttport.models.port import Result
 from ttport.models.pretrained import from_weights
 from ttport.models.settings import folder_of, image_settings
-from ttport.models.torch_original import import_transformers, module_outputs
+from ttport.models.torch_original import as_detections, import_transformers, module_outputs
 
 _STAGE = re.compile(r"backbone\.layer\d|input_projection|(en|de)coder\.layers\.\d+")
 
@@ -48,7 +48,9 @@ class Original:
             found = self.model(**self._inputs(image))
         stages = {name: x.transpose(0, 2, 3, 1) if x.ndim == 4 else x[:, None] for name, (x,) in kept.items()}
         outputs = {"logits": found.logits, "scores": found.logits.softmax(-1), "boxes": found.pred_boxes}
-        return Result(image.size, {name: tensor[:, None].numpy() for name, tensor in outputs.items()}, stages)
+        arrays = {name: tensor[:, None].numpy() for name, tensor in outputs.items()}
+        (decoded,) = self.processor.post_process_object_detection(found, threshold=0, target_sizes=[image.size[::-1]])
+        return Result(image.size, arrays, stages, as_detections(decoded, image.size))
 
     def layers(self, image: Image, names: Collection[str]) -> Mapping[str, list[np.ndarray]]:
         with module_outputs(self.model, names.__contains__, layer_name) as kept:

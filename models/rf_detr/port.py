@@ -27,8 +27,10 @@ class RfDetrPort(Port):
     tolerances: ClassVar[Mapping[str, Tolerance]] = {
         "objectness": Tolerance(0.02, 0.01),
         "logits": Tolerance(0.05, 0.01),
+        "scores": Tolerance(0.1, 0.01),
         "boxes": Tolerance(0.05, 0.005),
     }
+    judged_by_detections = ("proposals",)
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
         self.path = checkpoint.locate(weights)

@@ -14,7 +14,7 @@ from ttport.models.pretrained import from_weights
 from ttport.models.rf_detr.config import RfDetrConfig, Shapes
 from ttport.models.rf_detr.weights import stored
 from ttport.models.settings import folder_of, image_settings
-from ttport.models.torch_original import import_transformers, module_outputs
+from ttport.models.torch_original import as_detections, import_transformers, module_outputs
 
 _STAGE = re.compile(r"backbone\.(projector|backbone\.(embeddings|encoder\.layer\.\d+))|decoder\.layers\.\d+")
 _NEAR_TIE = 0.1  # in standard deviations of the objectness: how far a port's choice may be from the original's
@@ -63,6 +63,7 @@ class Original:
             )
         settings.num_labels, settings.num_queries, settings.group_detr = shapes.classes, shapes.queries, shapes.groups
         self.model = from_weights(transformers.RfDetrForObjectDetection, settings, stored(path))
+        self.selected = config.selected
         self.model.model.num_queries = self.model.config.num_queries = config.queries
 
     def layers(self, image: Image, names: Collection[str]) -> Mapping[str, list[np.ndarray]]:
@@ -114,5 +115,8 @@ class Original:
             fair = len(set(chosen)) == len(chosen) and gaps.max() <= _NEAR_TIE * values[values > -np.inf].std()
             return self(image, chosen) if fair else result
 
-        result = Result(image.size, arrays, stages, aligned_to=aligned_to)
+        (decoded,) = self.processor.post_process_object_detection(
+            found, threshold=0, target_sizes=[image.size[::-1]], top_k=self.selected
+        )
+        result = Result(image.size, arrays, stages, as_detections(decoded, image.size), aligned_to)
         return result
