@@ -1,8 +1,8 @@
 """C13: box formats, overlap and clipping.
 
 Boxes are ``[..., N, 4]``: NumPy or torch on the host, or ``[batch, N, 4]`` float32 on a device. Results are of the
-same kind. On the device the work is done on *planes*, ``[batch, 4, 1, N]``, where each coordinate is a whole row of
-tiles and can be sliced and broadcast freely.
+same kind, at least float32, and carry torch's gradients. On the device the work is done on *planes*,
+``[batch, 4, 1, N]``, where each coordinate is a whole row of tiles and can be sliced and broadcast freely.
 """
 
 import itertools
@@ -11,9 +11,21 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from ttport.common.gradients import needs_gradients
 from ttport.common.jit import compiled
 from ttport.common.memory import place
-from ttport.common.tensors import Tensor, api, as_array, is_device_tensor, narrow, permute, same_kind, tiled
+from ttport.common.tensors import (
+    Tensor,
+    api,
+    as_array,
+    empty,
+    is_device_tensor,
+    narrow,
+    permute,
+    same_kind,
+    tiled,
+    upload,
+)
 from ttport.rules.errors import BadInputError
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -26,9 +38,14 @@ def require_float32(x: Tensor, what: str = "coordinates") -> Tensor:
     return tiled(x)
 
 
-def to_planes(boxes: Tensor) -> Tensor:
+def _count(boxes: Tensor) -> int:
     if len(boxes.shape) != 3 or boxes.shape[-1] != 4:
         raise BadInputError(f"boxes on the device must be [batch, N, 4], not {list(boxes.shape)}")
+    return int(boxes.shape[1])
+
+
+def to_planes(boxes: Tensor) -> Tensor:
+    _count(boxes)
     return permute(api(boxes).unsqueeze(require_float32(boxes), 1), (0, 3, 1, 2))
 
 
@@ -48,6 +65,12 @@ def host_boxes(boxes: Any) -> np.ndarray:
     if array.ndim < 1 or array.shape[-1] != 4:
         raise BadInputError(f"boxes must be [..., 4], not {list(array.shape)}")
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
+
+
+def _torch_boxes(boxes: Any, like: Any) -> Any:
+    """``host_boxes`` as a torch tensor beside ``like``, with its gradients."""
+    widened = same_kind(host_boxes(boxes), like)
+    return boxes.to(widened) if needs_gradients(boxes) else widened
 
 
 @register_jitable
@@ -75,7 +98,14 @@ def box_convert(boxes: Any, in_fmt: str, out_fmt: str) -> Any:
         raise BadInputError(f"cannot convert {in_fmt!r} to {out_fmt!r}; the formats are {', '.join(FORMATS)}")
     source, wanted = FORMATS.index(in_fmt), FORMATS.index(out_fmt)
     if is_device_tensor(boxes):
+        if _count(boxes) == 0:
+            return boxes
         return from_planes(api(boxes).concat([*_converted(*halves(to_planes(boxes)), source, wanted, 0.5)], 1))
+    if needs_gradients(boxes):
+        import torch
+
+        first, second = _torch_boxes(boxes, boxes).chunk(2, -1)
+        return torch.cat(_converted(first, second, source, wanted, 0.5), -1)
     return same_kind(_convert(np.ascontiguousarray(host_boxes(boxes)), source, wanted), boxes)
 
 
@@ -91,8 +121,13 @@ def _clip(boxes: np.ndarray, height: float, width: float) -> np.ndarray:
 
 def clip_boxes(boxes: Any, height: float, width: float) -> Any:
     """xyxy, to an image."""
+    if needs_gradients(boxes):
+        corners = _torch_boxes(boxes, boxes)
+        return corners.clamp(corners.new_zeros(4), corners.new_tensor([width, height, width, height]))
     if not is_device_tensor(boxes):
         return same_kind(_clip(np.ascontiguousarray(host_boxes(boxes)), float(height), float(width)), boxes)
+    if _count(boxes) == 0:
+        return boxes
     ttnn, planes = api(boxes), to_planes(boxes)
     clipped = [ttnn.clamp(narrow(planes, 1, i, 1), 0.0, float(limit)) for i, limit in enumerate([width, height] * 2)]
     return from_planes(ttnn.concat(clipped, 1))
@@ -115,20 +150,45 @@ def box_iou(a: Any, b: Any) -> Any:
 
     The device's division may be off in the last place.
     """
-    if is_device_tensor(a):
-        ttnn = api(a)
-        overlap, union = overlap_and_union(to_planes(a), to_planes(b))
-        return ttnn.squeeze(ttnn.divide(overlap, ttnn.maximum(union, float(np.finfo(np.float32).tiny))), 1)
+    if is_device_tensor(a) or is_device_tensor(b):
+        device = (a if is_device_tensor(a) else b).device()
+        a, b = (x if is_device_tensor(x) else upload(x, device, "float32") for x in (a, b))
+        return _iou_on_device(a, b)
     rows, columns = host_boxes(a), host_boxes(b)
     if min(rows.ndim, columns.ndim) < 2:
         raise BadInputError(f"boxes must be [..., N, 4], not {list(rows.shape)} and {list(columns.shape)}")
-    batch = () if rows.ndim == columns.ndim == 2 else np.broadcast_shapes(rows.shape[:-2], columns.shape[:-2])
+    batch = () if rows.ndim == columns.ndim == 2 else _common_batch(rows, columns)
+    if needs_gradients(a, b):
+        like = a if needs_gradients(a) else b
+        return _iou_in_torch(_torch_boxes(a, like), _torch_boxes(b, like))
     if batch:
         rows, columns = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (rows, columns))
     out = np.empty((*batch, rows.shape[-2], columns.shape[-2]), np.promote_types(rows.dtype, columns.dtype))
     for at in itertools.product(*map(range, batch)):
         _iou(np.ascontiguousarray(rows[at], out.dtype), np.ascontiguousarray(columns[at].T, out.dtype), out[at])
     return same_kind(out, a)
+
+
+def _common_batch(a: Any, b: Any) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(tuple(a.shape)[:-2], tuple(b.shape)[:-2])
+    except ValueError:
+        raise BadInputError(f"the batches of boxes {list(a.shape)} and {list(b.shape)} do not match") from None
+
+
+def _iou_on_device(a: Tensor, b: Tensor) -> Tensor:
+    ttnn, shape = api(a), (*_common_batch(a, b), _count(a), _count(b))
+    if 0 in shape:
+        return empty(a, shape, "float32")
+    overlap, union = overlap_and_union(to_planes(a), to_planes(b))
+    return ttnn.squeeze(ttnn.divide(overlap, ttnn.maximum(union, float(np.finfo(np.float32).tiny))), 1)
+
+
+def _iou_in_torch(a: Any, b: Any) -> Any:
+    (a_low, a_high), (b_low, b_high) = a.unsqueeze(-2).chunk(2, -1), b.unsqueeze(-3).chunk(2, -1)
+    overlap = (a_high.minimum(b_high) - a_low.maximum(b_low)).clamp(min=0).prod(-1)
+    union = (a_high - a_low).prod(-1) + (b_high - b_low).prod(-1) - overlap
+    return overlap / union.where(overlap > 0, 1)  # dividing by an empty union would make the gradients NaN
 
 
 @compiled

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ttport.common.boxes import host_boxes
+from ttport.common.gradients import refuse_gradients
 from ttport.common.tensors import TILE, as_array, download, is_device_tensor, same_kind, upload
 from ttport.rules.errors import BadInputError
 
@@ -21,7 +23,8 @@ def _is_tt(device: Any) -> bool:
 
 
 def _padded(targets: Targets, key: str, device: Any, slots: int, item_shape: tuple[int, ...]) -> np.ndarray:
-    slots = max(TILE, 1 << (slots - 1).bit_length()) if _is_tt(device) else slots
+    refuse_gradients("collation", *(target.get(key) for target in targets))
+    slots = max(TILE, 1 << int(slots - 1).bit_length()) if _is_tt(device) else slots
     batch = np.zeros((len(targets), slots, *item_shape), np.float32)
     for image, target in enumerate(targets):
         if target.get(key) is not None and len(items := as_array(target[key])):
@@ -75,12 +78,13 @@ def unpack_boxes(
     masks_aug: Any = None,
     keypoints_aug: Any = None,
 ) -> list[dict[str, Any]]:
-    """New targets with the augmented boxes, clamped to the image, and their areas.
+    """New targets with the augmented boxes, clamped to the image, and their areas, both at least float32.
 
     A box without area is dropped with its label, ``iscrowd``, mask and keypoints. Augmented masks come back boolean,
     and an augmented keypoint that left the image comes back as (0, 0, 0), COCO's "not labelled".
     """
-    boxes, real = _fetched(boxes_aug), _fetched(valid) != 0
+    refuse_gradients("unpack_boxes", boxes_aug, keypoints_aug)
+    boxes, real = host_boxes(_fetched(boxes_aug)), _fetched(valid) != 0
     if boxes.shape != (*real.shape, 4) or len(real) != len(targets):
         raise BadInputError(f"boxes {list(boxes.shape)} and flags {list(real.shape)} do not fit {len(targets)} targets")
     boxes = boxes.clip(0, np.array([image_width, image_height] * 2, boxes.dtype))
@@ -100,9 +104,10 @@ def unpack_boxes(
                 raise BadInputError(f"image {image} has {len(kind)} boxes and {len(given)} {key}")
             if key == "masks" and masks is not None:
                 result[key] = same_kind((masks[image, : len(given)] > 0.5)[rows], given)
+            elif key == "keypoints" and keypoints is not None:
+                result[key] = same_kind(keypoints[image, rows], given)
             else:
-                source = keypoints[image] if key == "keypoints" and keypoints is not None else as_array(given)
-                result[key] = same_kind(source[rows], given, keep_dtype=source.dtype == as_array(given).dtype)
+                result[key] = same_kind(as_array(given)[rows], given, keep_dtype=True)
         unpacked.append(result)
     return unpacked
 

@@ -1,13 +1,32 @@
 """C12: picking values by index, exactly."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
+from ttport.common.gradients import needs_gradients
 from ttport.common.linear import matmul
-from ttport.common.memory import place
+from ttport.common.memory import interleaved, place
 from ttport.common.precision import FLOAT32
-from ttport.common.tensors import TILE, Tensor, api, as_array, cast, is_device_tensor, row_major, same_kind, tiled
+from ttport.common.tensors import (
+    TILE,
+    Tensor,
+    api,
+    as_array,
+    cast,
+    is_device_tensor,
+    row_major,
+    same_kind,
+    tiled,
+    upload,
+)
+from ttport.rules.errors import BadInputError
+
+_LARGEST_BFLOAT16 = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
 
 
 def gather(values: Any, index: Any) -> Any:
@@ -16,24 +35,53 @@ def gather(values: Any, index: Any) -> Any:
     On the device it works on tiles, which avoids gather-row-major, and its time grows with both widths.
     """
     if is_device_tensor(values):
+        if not is_device_tensor(index):
+            index = upload(_checked(index, values.shape[-1]), values.device(), "uint32")
         return api(values).gather(tiled(values), -1, cast(tiled(index), "uint32"))
-    return same_kind(np.take_along_axis(as_array(values), as_array(index), -1), values, keep_dtype=True)
+    array = as_array(values)
+    positions = _checked(index, array.shape[-1])
+    if needs_gradients(values):
+        return values.take_along_dim(same_kind(positions, values), -1)
+    return same_kind(np.take_along_axis(array, positions, -1), values, keep_dtype=True)
 
 
-def _in_three_parts(values: Tensor) -> list[Tensor]:
+def _checked(index: Any, count: int) -> NDArray[np.int64]:
+    """Counted from the start."""
+    positions = as_array(index)
+    if positions.dtype.kind not in "iu" or not ((positions >= -count) & (positions < count)).all():
+        raise BadInputError(f"the indices must be integers that lie within {count} values")
+    return positions.astype(np.int64) % count
+
+
+def _rounded(values: Tensor) -> Tensor:
+    """float32 that bfloat16 holds."""
+    return cast(cast(values, "bfloat16"), "float32")
+
+
+def _in_three_parts(values: Tensor, rounded: Callable[[Tensor], Tensor] = _rounded) -> list[Tensor]:
     """Tiled float32 as terms that bfloat16 holds, smallest first. Their sum is exact from 2**-90 to 2**127."""
-    first = cast(cast(values, "bfloat16"), "float32")
+    first = rounded(values)
     rest = values - first
-    second = cast(cast(rest, "bfloat16"), "float32")
+    second = rounded(rest)
     return [rest - second, second, first]
 
 
+def _in_three_parts_unbounded(values: Tensor) -> list[Tensor]:
+    """The same for any large value. The first term carries infinity, and NaN is the sum of both infinities."""
+    ttnn = api(values)
+    low, middle, high = _in_three_parts(
+        values, lambda x: _rounded(ttnn.clamp(x, -_LARGEST_BFLOAT16, _LARGEST_BFLOAT16))
+    )
+    is_nan = ttnn.ne(values, values)
+    return [ttnn.where(is_nan, math.inf, low), ttnn.where(is_nan, -math.inf, middle), high]
+
+
 def select(values: Tensor, picks: Tensor) -> Tensor:
-    """float32 ``[batch, 1, C, N]`` times ``[batch, 1, N, k]`` with one 1 in each column, without rounding.
+    """Finite float32 ``[batch, 1, C, N]`` times ``[batch, 1, N, k]`` with one 1 in each column, without rounding.
 
     The matrix unit reads 11 bits of a value, so it gets each in three parts.
     """
-    low, middle, high = (matmul(part, picks, precision=FLOAT32) for part in _in_three_parts(values))
+    low, middle, high = (matmul(part, picks, precision=FLOAT32) for part in _in_three_parts(tiled(values)))
     return low + middle + high
 
 
@@ -43,7 +91,7 @@ def rows(table: Tensor, index: Tensor) -> Tensor:
     ttnn looks up bfloat16 only, so float32 goes in three parts.
     """
     ttnn = api(table)
-    table = ttnn.reshape(table, (-1, table.shape[-1]))
+    table = ttnn.reshape(interleaved(table), (-1, table.shape[-1]))
     if table.dtype != ttnn.float32:
         index = row_major(index)
         if table.shape[-1] % TILE:  # avoids embedding-l1-index
@@ -54,6 +102,6 @@ def rows(table: Tensor, index: Tensor) -> Tensor:
             layout=ttnn.TILE_LAYOUT,
             memory_config=place(table, (*index.shape, table.shape[-1]), copies=8),
         )
-    parts = _in_three_parts(tiled(table))
+    parts = _in_three_parts_unbounded(tiled(table))
     low, middle, high = (cast(rows(cast(part, "bfloat16"), index), "float32") for part in parts)
     return low + middle + high

@@ -6,7 +6,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from ttport.common.boxes import from_planes, halves, require_float32, to_planes
+from ttport.common.boxes import box_convert, from_planes, halves, require_float32, to_planes
+from ttport.common.gradients import needs_gradients
 from ttport.common.jit import compiled
 from ttport.common.tensors import (
     Device,
@@ -37,6 +38,7 @@ def multibox_transform_loc(
 
     Returns float32 boxes ``[B, N, 4]`` as **(ymin, xmin, ymax, xmax)**, and the softmax over C with scores below
     ``threshold`` zeroed. The inputs are NumPy, torch or device tensors, and the results are of the same kind.
+    torch's gradients flow through.
     """
     on_device = is_device_tensor(cls_pred)
     shapes = [list(x.shape if is_device_tensor(x) else np.shape(x)) for x in (cls_pred, loc_pred, anchor)]
@@ -45,8 +47,12 @@ def multibox_transform_loc(
         raise BadInputError(
             f"expected [B, C, N], [B, 4N], [1, N, 4] and 4 variances, not {shapes} and {len(variances)}"
         )
+    if on_device != is_device_tensor(loc_pred) or (is_device_tensor(anchor) and not on_device):
+        raise BadInputError("the logits and the offsets must both be on the device, or everything on the host")
     if on_device:
         return _on_device(cls_pred, loc_pred, anchor, variances, clip, threshold, keep_background)
+    if needs_gradients(cls_pred, loc_pred, anchor):
+        return _in_torch(cls_pred, loc_pred, anchor, variances, clip, threshold, keep_background)
     logits, offsets, corners = (np.ascontiguousarray(as_array(x), np.float32) for x in (cls_pred, loc_pred, anchor))
     boxes, scores = np.empty((batch, count, 4), np.float32), np.empty_like(logits)
     _decode(offsets, corners.ravel(), np.array(variances, np.float32), bool(clip), boxes.reshape(batch, 4 * count))
@@ -54,6 +60,30 @@ def multibox_transform_loc(
     if not keep_background:
         scores[:, :1] = 0
     return same_kind(boxes, cls_pred), same_kind(scores, cls_pred)
+
+
+def _in_torch(
+    logits: Any,
+    offsets: Any,
+    anchor: Any,
+    variances: Sequence[float],
+    clip: bool,
+    threshold: float,
+    keep_background: bool,
+) -> tuple[Any, Any]:
+    import torch
+
+    device = next(x.device for x in (logits, offsets, anchor) if needs_gradients(x))
+    logits, offsets, anchor = (torch.as_tensor(x, device=device).float() for x in (logits, offsets, anchor))
+    centres, sizes = box_convert(anchor, "xyxy", "cxcywh").chunk(2, -1)
+    shifts, growths = (offsets.unflatten(1, (-1, 4)) * offsets.new_tensor(variances)).chunk(2, -1)
+    moved = torch.cat([centres + shifts * sizes, sizes * growths.exp()], -1)
+    boxes = box_convert(moved, "cxcywh", "xyxy")[..., [1, 0, 3, 2]]
+    scores = logits.softmax(1)
+    dropped = scores < threshold
+    if not keep_background:
+        dropped[:, :1] = True
+    return boxes.clamp(0, 1) if clip else boxes, scores.masked_fill(dropped, 0)
 
 
 @numba.njit(inline="always")
@@ -130,7 +160,7 @@ def class_scores(logits: Tensor) -> Tensor:
 
     ``ttnn.softmax`` keeps 11 bits, which would tie every confident score, and leave NMS to pick by index.
     """
-    ttnn = api(logits)
+    ttnn, logits = api(logits), tiled(logits)
     weights = ttnn.exp(logits - ttnn.max(logits, -2, keepdim=True))
     return ttnn.divide(weights, ttnn.mean(weights, -2, keepdim=True) * float(logits.shape[-2]))
 

@@ -5,11 +5,13 @@ float32 on some releases, and ``ttnn.max`` rounds.
 """
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttport.common.gather import select
+from ttport.common.gather import gather, select
+from ttport.common.gradients import needs_gradients
 from ttport.common.jit import compiled
 from ttport.common.memory import place
 from ttport.common.padding import pad
@@ -29,6 +31,8 @@ from ttport.common.tensors import (
 from ttport.rules.errors import BadInputError
 
 _EXACT_INTEGERS = 2**24
+_LAST_IN_INT32 = 2.0**31 - 128  # the largest float32 that int32 holds
+_REST_SPAN = 512.0  # two integers that round to the same float32 lie closer than this
 _STRETCH = 32  # scores that the host tests at once; most stretches hold none of the best
 _ONE_CORE_SORT = 2048  # ttnn spreads a wider row over all cores, which ttsim does not finish in ten minutes
 
@@ -44,54 +48,83 @@ def top_values(x: Tensor, k: int = 1, largest: bool = True) -> Tensor:
     return top_values(ttnn.reshape(finalists, (*leading, parts * k)), k, largest)
 
 
+def _steps(count: int) -> int:
+    """The power of two that turns an index into an exact fraction."""
+    return 1 << (count - 1).bit_length()
+
+
+def largest_k(count: int) -> int:
+    """How many of ``count`` scores the device can rank: float32 must hold a rank and an index together."""
+    return max(min(count, _EXACT_INTEGERS // _steps(count) - 1), 1)
+
+
 class Ranking(NamedTuple):
-    values: Tensor  # [batch, 1, 1, k + 1]: with the best that was left out, where there is one
+    values: Tensor  # [batch, 1, 1, k], with infinity for NaN
     picks: Tensor  # [batch, 1, N, k]: column i has a 1 in the row of the i-th best; see gather.select
 
 
 class TopK:
-    """Ranks float32 ``[batch, 1, 1, N]`` on a device, with no transfer, so it can be traced."""
+    """Ranks float32 ``[batch, 1, 1, N]`` on a device, with no transfer, so it can be traced. NaN comes first."""
 
     def __init__(self, device: Device, count: int, k: int) -> None:
+        self.count, self.k = operator.index(count), operator.index(k)
         if not 0 < k <= count:
             raise BadInputError(f"cannot take the best {k} of {count}")
-        self.count, self.k, steps = count, k, 1 << (count - 1).bit_length()
-        if (k + 1) * steps > _EXACT_INTEGERS:
-            raise BadInputError(f"the best {k} of {count} is over the limit of {_EXACT_INTEGERS // steps - 1}")
+        if count > _EXACT_INTEGERS // 2:
+            raise BadInputError(f"{count:,} scores are over the limit of {_EXACT_INTEGERS // 2:,}")
+        if k > largest_k(self.count):
+            raise BadInputError(f"the best {k} of {count} is over the limit of {largest_k(self.count)}")
         positions = np.arange(count).reshape(1, 1, 1, -1)
         self.positions = upload(positions, device, "float32")
-        self.tie_breaks = upload(positions / steps, device, "float32")
+        self.tie_breaks = upload(positions / _steps(self.count), device, "float32")
 
     def __call__(self, scores: Tensor) -> Ranking:
-        ttnn = api(scores)
-        values = top_values(scores, min(self.k + 1, self.count))
-        best = ttnn.transpose(narrow(values, -1, 0, self.k), -2, -1)
-        # How many of the best beat a score, plus a fraction for its index, is a key without ties.
-        pairs = {"memory_config": place(scores, (scores.shape[0], self.k, self.count))}
-        keys = ttnn.sum(ttnn.gt(best, scores, **pairs), -2, keepdim=True) + self.tie_breaks
-        return Ranking(values, ttnn.eq(ttnn.transpose(keys, -2, -1), top_values(keys, self.k, largest=False), **pairs))
+        if tuple(scores.shape)[1:] != (1, 1, self.count):
+            raise BadInputError(f"the scores must be [batch, 1, 1, {self.count}], not {list(scores.shape)}")
+        ttnn, scores = api(scores), cast(tiled(scores), "float32")
+        is_nan = ttnn.ne(scores, scores)
+        values, places = self.places(ttnn.where(is_nan, math.inf, scores))
+        # A score's place, plus a fraction for its index, is a key without ties.
+        keys = places - is_nan + self.tie_breaks
+        first_keys = top_values(keys, self.k, largest=False)
+        return Ranking(values, ttnn.eq(ttnn.transpose(keys, -2, -1), first_keys, memory_config=self._for_pairs(keys)))
+
+    def places(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The best values, and for each score how many of them beat it."""
+        ttnn, values = api(scores), top_values(scores, self.k)
+        beaten = ttnn.gt(ttnn.transpose(values, -2, -1), scores, memory_config=self._for_pairs(scores))
+        return values, ttnn.sum(beaten, -2, keepdim=True)
+
+    def _for_pairs(self, scores: Tensor) -> Any:
+        return place(scores, (scores.shape[0], self.k, self.count))
 
     def pick(self, ranking: Ranking, *planes: Tensor) -> Tensor:
         """``[batch, 1 + C, 1, k]``: the index of each of the best, then its values in float32 ``[batch, C, 1, N]``."""
         ttnn = api(ranking.picks)
         positions = for_each_image(self.positions, ranking.picks.shape[0])
-        stacked = ttnn.concat([positions, *planes], 1) if planes else positions
+        stacked = ttnn.concat([positions, *map(tiled, planes)], 1) if planes else positions
         return ttnn.permute(select(ttnn.permute(stacked, (0, 2, 1, 3)), ranking.picks), (0, 2, 1, 3))
 
 
 def topk(scores: Any, k: int) -> tuple[Any, Any]:
-    """Values and indices along the last dimension, best first. Device indices are uint32."""
+    """Values and indices along the last dimension, best first. Device indices are uint32.
+
+    The host refuses NaN. The device cannot without a download, so there it comes first, as in torch.
+    """
     if is_device_tensor(scores):
         return _on_device(scores, k)
     array = as_array(scores)
-    if not 0 <= k <= array.shape[-1]:
-        raise BadInputError(f"cannot take the best {k} of {array.shape[-1]}")
+    if array.ndim == 0 or not 0 <= k <= array.shape[-1]:
+        raise BadInputError(f"cannot take the best {k} of {list(array.shape)}")
     shape, rows = (*array.shape[:-1], k), array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
     wide = np.promote_types(array.dtype, np.float32 if array.dtype.kind == "f" else array.dtype)  # Numba has no float16
     values, indices = np.empty((len(rows), k), array.dtype), np.empty((len(rows), k), np.int64)
     for at, row in enumerate(np.ascontiguousarray(rows, wide) if k else ()):
         values[at], indices[at] = _on_host(row, k)
-    return same_kind(values.reshape(shape), scores, keep_dtype=True), same_kind(indices.reshape(shape), scores)
+    order = same_kind(indices.reshape(shape), scores)
+    if needs_gradients(scores):
+        return gather(scores, order), order
+    return same_kind(values.reshape(shape), scores, keep_dtype=True), order
 
 
 def _on_host(row: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -131,8 +164,24 @@ def _reaching(row: np.ndarray, bar: Any) -> np.ndarray:
 
 def _on_device(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     ttnn, (*leading, count) = api(scores), scores.shape
-    top = TopK(scores.device(), count, k)
-    ranking = top(ttnn.reshape(cast(tiled(scores), "float32"), (-1, 1, 1, count)))
-    indices = top.pick(ranking)
-    values = cast(narrow(ranking.values, -1, 0, k), scores.dtype.name.lower())
-    return ttnn.reshape(values, (*leading, k)), cast(ttnn.reshape(indices, (*leading, k)), "uint32")
+    top, scores = TopK(scores.device(), count, k), tiled(scores)
+    is_wide_integer = scores.dtype in (ttnn.int32, ttnn.uint32)
+    rows = ttnn.reshape(scores if is_wide_integer else cast(scores, "float32"), (-1, 1, 1, count))
+    ranking = top(_integer_keys(rows, top) if is_wide_integer else rows)
+    indices = cast(top.pick(ranking), "uint32")
+    if is_wide_integer or scores.dtype == ttnn.float32:
+        values = gather(rows, indices)
+    else:
+        values = cast(ranking.values, scores.dtype.name.lower())
+    return ttnn.reshape(values, (*leading, top.k)), ttnn.reshape(indices, (*leading, top.k))
+
+
+def _integer_keys(integers: Tensor, top: TopK) -> Tensor:
+    """float32 whose best are in the integers' order: by the place of their rounded value, then by what it lacks."""
+    ttnn = api(integers)
+    if integers.dtype == ttnn.uint32:
+        integers = ttnn.add(ttnn.typecast(integers, ttnn.int32), -(2**31))  # it wraps, which keeps the order
+    rounded = ttnn.clamp(cast(integers, "float32"), -_LAST_IN_INT32, _LAST_IN_INT32)
+    rest = cast(integers - cast(rounded, "int32"), "float32")
+    _, places = top.places(rounded)
+    return rest - places * _REST_SPAN

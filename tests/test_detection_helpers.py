@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ttport.common import collate
 from ttport.common.boxes import FORMATS, box_convert, box_iou, clip_boxes
 from ttport.common.detections import Detections
+from ttport.common.gather import gather, rows
 from ttport.common.metrics import compare
 from ttport.common.multibox import multibox_transform_loc
 from ttport.common.priors import Level, make_priors
@@ -177,3 +178,90 @@ def test_compare_gives_numpys_figures(seed, count):
     wanted = np.corrcoef(found, expected)[0, 1], *sizes, error @ np.sign(expected) / abs(expected).sum()
     measured = compare(np.r_[found, np.nan, np.inf], np.r_[expected, 1, np.inf])
     assert dataclasses.astuple(measured) == pytest.approx((*wanted, 1 / (count + 2), 1))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+@given(st.integers(0, 2**16), st.integers(1, 24))
+@settings(max_examples=15)
+def test_device_top_k_tells_large_integers_apart(device, dtype, seed, k):
+    rng, limits = np.random.default_rng(seed), np.iinfo(dtype)
+    around = rng.choice([limits.min, 0, 2**24, 2**30, 2**31, limits.max], (2, 24))
+    scores = (around + rng.integers(-150, 150, around.shape)).clip(limits.min, limits.max)
+    expected = torch.tensor(scores).sort(descending=True, stable=True)
+    np.testing.assert_equal(
+        [*map(download, topk(upload(scores, device, dtype), k))], [x[:, :k].numpy() for x in expected]
+    )
+
+
+def test_device_top_k_puts_nan_first_as_torch_does(device):
+    scores = [[1, np.nan, 3, 2, 0], [np.inf, 0, -np.nan, -np.inf, np.nan]]
+    values, indices = map(download, topk(upload(scores, device, "float32"), np.int64(4)))
+    assert indices.tolist() == [[1, 2, 3, 0], [2, 4, 0, 1]]
+    np.testing.assert_array_equal(values, torch.tensor(scores).topk(4).values)
+
+
+def test_rows_keeps_infinity_nan_and_the_largest_floats(device):
+    table = np.array([[np.inf, -np.inf, np.nan], [-np.finfo("f").max, 3.4e38, 1 / 3]], "f")
+    found = rows(upload(table, device, "float32"), upload([[1, 0]], device, "uint32", "row_major"))
+    np.testing.assert_array_equal(download(found)[0], table[::-1])
+
+
+def test_gather_takes_an_index_on_the_host_and_names_a_wrong_one(kind):
+    values = kind([[5, 6, 7]])
+    assert read(gather(values, [[2, -3]]), values).tolist() == [[7, 5]]
+    with pytest.raises(BadInputError, match="within 3"):
+        gather(values, [[3]])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda x: box_iou(x, x[:3]), lambda x: torchvision.ops.box_iou(x, x[:3])),
+        (lambda x: box_iou(x.detach().numpy(), x), lambda x: torchvision.ops.box_iou(x.detach(), x)),
+        (lambda x: box_convert(x, "xyxy", "cxcywh"), lambda x: torchvision.ops.box_convert(x, "xyxy", "cxcywh")),
+        (lambda x: clip_boxes(x, 7, 8), lambda x: torchvision.ops.clip_boxes_to_image(x, (7, 8))),
+        (lambda x: topk(x, 2)[0], lambda x: x.topk(2).values),
+        (lambda x: gather(x, [[3, 1]] * 6), lambda x: x[:, [3, 1]]),
+    ],
+    ids=["iou", "mixed iou", "convert", "clip", "topk", "gather"],
+)
+def test_gradients_are_torchs(ours, theirs, rng):
+    boxes = torch.tensor(rng.uniform([-1, -1, 5, 5], [4, 4, 9, 9], (6, 4)), requires_grad=True)
+    results = [function(boxes) for function in (ours, theirs)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), boxes) for x in results))
+
+
+def test_gradients_of_empty_boxes_are_finite_and_collation_refuses_them():
+    boxes = torch.tensor([[1.0, 1, 1, 1], [0, 0, 300, 300]], dtype=torch.float16, requires_grad=True)
+    iou = box_iou(boxes, boxes)
+    assert iou.tolist() == [[0, 0], [0, 1]]
+    assert torch.autograd.grad(iou.sum(), boxes)[0].isfinite().all()
+    with pytest.raises(BadInputError, match="no gradient"):
+        collate.collate_boxes([{"boxes": boxes}], "cpu")
+    with pytest.raises(BadInputError, match="no gradient"):
+        collate.unpack_boxes(boxes[None], [[1, 1]], [{"boxes": boxes}], 9, 9)
+
+
+@pytest.mark.parametrize("options", [{}, {"clip": True, "threshold": 0.2, "keep_background": False}], ids=str)
+def test_decoding_carries_gradients(options, rng):
+    anchors, variances = make_priors([Level(2, 2, (30,))], 100, 100), (0.1, 0.15, 0.2, 0.25)
+    heads = [torch.tensor(rng.normal(size=shape).astype("f"), requires_grad=True) for shape in ((1, 3, 4), (1, 16))]
+    found = multibox_transform_loc(*heads, anchors, variances, **options)
+    with torch.no_grad():
+        torch.testing.assert_close(found, multibox_transform_loc(*heads, anchors, variances, **options))
+    assert all(x.any() for x in torch.autograd.grad(sum(x.square().sum() for x in found), heads))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.int16])
+def test_areas_and_moved_keypoints_of_narrow_formats_are_float32(dtype):
+    target = {"boxes": torch.tensor([[0, 0, 300, 300]], dtype=dtype), "keypoints": torch.ones(1, 1, 3, dtype=dtype)}
+    moved = torch.tensor([[[[531.125, 2, 2]]]])
+    (found,) = collate.unpack_boxes(target["boxes"][None], [[True]], [target], 640, 640, keypoints_aug=moved)
+    assert (found["area"].tolist(), found["keypoints"].tolist()) == ([90_000], [[[531.125, 2, 2]]])
+
+
+def test_no_boxes_give_empty_results(kind):
+    none, some = kind(np.zeros((2, 0, 4))), kind(np.ones((2, 3, 4)))
+    results = box_iou(none, some), box_iou(some, none), box_convert(none, "xyxy", "xywh"), clip_boxes(none, 5, 5)
+    assert [read(x, none).shape for x in results] == [(2, 0, 3), (2, 3, 0), (2, 0, 4), (2, 0, 4)]
