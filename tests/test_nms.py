@@ -1,6 +1,7 @@
 """NMS on the host against torchvision, and on the device against the host."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,15 +12,15 @@ from hypothesis import strategies as st
 
 from ttport.common.nms import (
     DeviceNms,
-    NmsOverflowWarning,
     batched_nms,
     device_nms,
+    finish,
     mask_iou,
     nms,
     nms_from_ious,
     nms_from_masks,
 )
-from ttport.common.tensors import upload
+from ttport.common.tensors import download, upload
 from ttport.rules.errors import BadInputError
 
 THRESHOLDS = st.sampled_from([0.0, 0.1, 0.25, 0.3, 1 / 3, 0.5, 0.7, 0.9, 1.0])
@@ -139,8 +140,8 @@ def test_masks_of_boxes_agree_with_the_boxes(device):
     expected = by_torchvision(boxes, scores, 0.25)
     assert nms_from_masks(masks, scores, 0.25).tolist() == expected
     on_device = upload(scores[None], device, "float32")
-    for rounds in (1, 8):
-        suppress = DeviceNms(device, 40, 0.25, rounds=rounds)
+    for limits in ({}, {"rounds": 1}, {"max_candidates": 7}):
+        suppress = DeviceNms(device, np.int64(40), 0.25, **limits)
         assert suppress.from_masks(upload(masks[None], device), on_device).read()[0].indices.tolist() == expected
         ious = upload(mask_iou(masks)[None], device, "float32")
         assert suppress.from_ious(ious, on_device).read()[0].indices.tolist() == expected
@@ -174,8 +175,71 @@ def test_flags_depend_on_what_passes_the_threshold(device):
     (few,), (many,) = selection.read(-5), selection.read(-63)
     assert (few.indices.tolist(), few.converged, few.overflowed) == ([0, 2, 4], True, False)
     assert (many.indices.tolist(), many.converged, many.overflowed) == (list(range(0, 64, 2)), False, False)
-    with pytest.warns(NmsOverflowWarning, match="more than 64"):
-        assert selection.read(-64)[0].overflowed
+    (every,) = selection.read(-64)
+    assert (every.indices.tolist(), every.overflowed) == (list(range(0, 65, 2)), True)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("count", "options"), [(2000, {}), (9000, {"max_candidates": 2048})])
+def test_more_boxes_than_the_device_takes_all_come_back(device, count, options, monkeypatch):
+    monkeypatch.setattr("ttport.common.topk._EXACT_INTEGERS", 2**20)  # reaches the top-k's limit with less work
+    boxes, scores, _ = scene(0, count, on_grid=False)
+    tensors = upload(boxes[None], device, "float32"), upload(scores[None], device, "float32")
+    selection = device_nms(*tensors, 0.5, **options)
+    for tensor in tensors:
+        tensor.deallocate()
+    (kept,) = selection.read()
+    assert kept.indices.tolist() == by_torchvision(boxes, scores, 0.5)
+    assert len(kept.indices) > 1500
+    np.testing.assert_array_equal(kept.boxes, boxes[kept.indices])
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 2**16), st.integers(1, 80), st.integers(1, 3), st.integers(-4, 4), st.booleans())
+def test_no_limit_changes_the_result(device, seed, room, rounds, lowest, by_class):
+    scenes = [scene(seed + image, 70) for image in range(2)]
+    boxes, scores, labels = (upload(np.stack(x), device, "float32") for x in zip(*scenes, strict=True))
+    selection = device_nms(boxes, scores, 0.25, labels if by_class else None, max_candidates=room, rounds=rounds)
+    for kept, (boxes, scores, labels) in zip(selection.read(lowest), scenes, strict=True):
+        expected = batched_nms(boxes, scores, labels if by_class else None, 0.25)
+        assert kept.indices.tolist() == expected[scores[expected] >= lowest].tolist()
+        assert not by_class or kept.labels.tolist() == labels[kept.indices].tolist()
+
+
+def test_an_ordinary_frame_is_one_download_and_no_work_for_the_host(device):
+    boxes, scores, _ = scene(0, 600, on_grid=False)
+    selection = device_nms(upload(boxes[None], device, "float32"), upload(scores[None], device, "float32"), 0.5)
+    with mock.patch("ttport.common.nms.selection.batched_nms") as on_host:
+        (kept,) = finish(download(selection.packed), 0.5, 1.0)
+    assert kept.indices.tolist() == [i for i in by_torchvision(boxes, scores, 0.5) if scores[i] >= 1]
+    assert not on_host.called
+
+
+@pytest.mark.parametrize("scale", [1e-23, 1e18])
+def test_areas_that_leave_float32s_range_give_the_hosts_result(run, scale):
+    boxes, scores, _ = scene(3, 40)
+    boxes *= np.float32(scale)
+    assert run(boxes, scores, 0.3) == by_torchvision(boxes, scores, 0.3)
+
+
+def test_infinite_scores_and_a_wild_box_below_the_threshold(device):
+    boxes, scores = chain(6)
+    scores[[1, 4, 5]], boxes[5] = (np.inf, -np.inf, -np.inf), np.inf
+    selection = device_nms(upload(boxes[None], device, "float32"), upload(scores[None], device, "float32"), 0.3)
+    assert selection.read(-9)[0].indices.tolist() == [1, 3]
+
+
+def test_no_boxes_give_an_empty_list(device):
+    boxes, scores = upload(np.zeros((2, 0, 4)), device, "float32"), upload(np.zeros((2, 0)), device, "float32")
+    assert [kept.boxes.shape for kept in device_nms(boxes, scores, 0.5).read()] == [(0, 4)] * 2
+
+
+def test_what_float32_cannot_tell_apart_is_named(device):
+    boxes, scores = (upload(x[None], device, "float32") for x in chain(2))
+    with pytest.raises(BadInputError, match="labels"):
+        device_nms(boxes, scores, 0.3, upload([[2**24, 2**24 + 1]], device, "int32")).read()
+    with pytest.raises(BadInputError, match="overlaps hold NaN"):
+        DeviceNms(device, 2, 0.3).from_ious(upload([[[1, np.nan], [0, 1]]], device, "float32"), scores).read()
 
 
 def test_too_many_boxes_are_refused():

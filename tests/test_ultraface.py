@@ -9,13 +9,16 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import torch
+import torchvision
 
 from ttport.common.images import load_image
+from ttport.common.runner import TRACE_REGION_SIZE, Runner
 from ttport.models import load_port
 from ttport.models.run import Session
 from ttport.models.ultraface import weights
 from ttport.rules.errors import BadInputError
-from ttport.targets import api
+from ttport.targets import api, open_device
 from ttport.verify import Verdict, check_photo
 
 MODELS = ("ultraface-slim", "ultraface-rfb")
@@ -72,6 +75,20 @@ def test_the_other_variant_and_a_pickle_that_runs_code_are_refused(face_weights,
             return Path.touch, (tmp_path / "ran",)
 
     (tmp_path / "weights.pth").write_bytes(pickle.dumps(Payload(), 2))
-    with pytest.raises(BadInputError, match="plain tensors"):
+    with pytest.raises(BadInputError, match="could run code"):
         load_port(MODELS[0], str(tmp_path / "weights.pth"))
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_low_threshold_gives_every_box_in_a_trace_on_a_mesh(face_weights, photos):
+    port = load_port(MODELS[1], face_weights[MODELS[1]])
+    crowd = load_image(next(photo for photo in photos if photo.stem.endswith("5001")))
+    result = Session(port, open_device("emulator"), stages=port.tolerances)(crowd)
+    boxes, scores = torch.tensor(result.stages["boxes"][0, :, 0].T), torch.tensor(result.stages["scores"].ravel())
+    expected = scores[torchvision.ops.nms(boxes, scores, 0.3)]
+    with Runner(port, open_device("emulator", chips=2, trace_region_size=TRACE_REGION_SIZE)) as runner:
+        traced = runner.detect([crowd, crowd], 0.05)
+    for found in (port.detections(result.outputs, result.size, 0.05), *traced):
+        assert found.scores.tolist() == expected[expected >= 0.05].tolist()
+        assert len(found) == pytest.approx(len(port.original()(crowd).detections.reaching(0.05)), rel=0.01)

@@ -6,15 +6,15 @@ threshold. Among equal scores the lower index wins.
 
 from ttport.common.nms.device import DeviceNms, device_nms
 from ttport.common.nms.host import batched_nms, mask_iou, nms, nms_from_ious, nms_from_masks
-from ttport.common.nms.selection import Kept, NmsOverflowWarning, Selection
+from ttport.common.nms.selection import Kept, Selection, finish
 
 __all__ = [
     "DeviceNms",
     "Kept",
-    "NmsOverflowWarning",
     "Selection",
     "batched_nms",
     "device_nms",
+    "finish",
     "mask_iou",
     "nms",
     "nms_from_ious",

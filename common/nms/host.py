@@ -27,7 +27,9 @@ def batched_nms(boxes: Any, scores: Any, labels: Any, iou_threshold: float) -> A
     shape = corners.shape[:-1]
     if len(shape) not in (1, 2) or values.shape != shape or (labels is not None and classes.shape != shape):
         given = f"boxes {list(corners.shape)}, scores {list(values.shape)}"
-        raise BadInputError(f"shapes do not match: {given}" + f", labels {list(classes.shape)}" * (labels is not None))
+        if labels is not None:
+            given += f", labels {list(classes.shape)}"
+        raise BadInputError(f"shapes do not match: {given}")
     if len(shape) == 2:
         rows = zip(corners, values, [None] * len(values) if labels is None else classes, strict=True)
         return [same_kind(batched_nms(*row, iou_threshold), boxes) for row in rows]

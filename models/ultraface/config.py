@@ -11,7 +11,6 @@ FEEDING_BLOCKS = (7, 10, 12)  # the extra block feeds the last level
 LEVELS = (Level(30, 40, (10, 16, 24)), Level(15, 20, (32, 48)), Level(8, 10, (64, 96)), Level(4, 5, (128, 192, 256)))
 VARIANCES = (0.1, 0.1, 0.2, 0.2)
 IOU_THRESHOLD = 0.3
-MAX_CANDIDATES = 512  # the authors' demos take 200, which a crowd exceeds
 
 
 @dataclass(frozen=True)

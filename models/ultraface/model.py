@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ttport.common.conv import FeatureMap
+from ttport.common.feature_map import FeatureMap
 from ttport.common.multibox import BoxDecoder, class_scores
 from ttport.common.nms import DeviceNms
 from ttport.common.priors import make_priors
@@ -36,8 +36,8 @@ class ReceptiveFieldBlock:
         self.merge, self.shortcut = conv(scope / "ConvLinear"), conv(scope / "shortcut")
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        merged = self.merge(x.holding(concat([branch(x).tensor for branch in self.branches], -1)))
-        return x.holding(add_relu(merged.tensor, self.shortcut(x).tensor))
+        merged = self.merge(x.holding(concat([branch(x).flat for branch in self.branches], -1)))
+        return x.holding(add_relu(merged.flat, self.shortcut(x).flat))
 
 
 def backbone_block(scope: Scope, stride: int) -> Layer:
@@ -59,7 +59,7 @@ class Head:
     def __call__(self, features: list[FeatureMap]) -> Tensor:
         ttnn = api(features[0].stored)
         pairs = zip(self.levels, features, strict=True)
-        rows = [ttnn.reshape(cast(level(x).tensor, "float32"), (x.batch, 1, -1, self.width)) for level, x in pairs]
+        rows = [ttnn.reshape(cast(level(x).flat, "float32"), (x.batch, 1, -1, self.width)) for level, x in pairs]
         return self.scope.tap(ttnn.transpose(concat(rows, -2), -2, -1))
 
 
@@ -72,7 +72,7 @@ class UltraFace:
         self.regression_headers = Head(scope / "regression_headers", 4)
         priors = make_priors(config.LEVELS, config.HEIGHT, config.WIDTH)
         self.decode = BoxDecoder(scope.device, priors, config.VARIANCES)
-        self.nms = DeviceNms(scope.device, priors.shape[1], config.IOU_THRESHOLD, config.MAX_CANDIDATES)
+        self.nms = DeviceNms(scope.device, priors.shape[1], config.IOU_THRESHOLD)
 
     def __call__(self, x: FeatureMap) -> dict[str, Tensor]:
         features = []

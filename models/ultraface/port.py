@@ -9,7 +9,7 @@ from PIL.Image import Image
 from ttport.common import weights as checkpoints
 from ttport.common.detections import Detections
 from ttport.common.images import stretch
-from ttport.common.nms.selection import finish
+from ttport.common.nms import finish
 from ttport.common.precision import FLOAT32, Plan
 from ttport.common.scope import Scope
 from ttport.models.port import Arrays, Port, Tolerance
@@ -24,6 +24,7 @@ class SlimPort(Port):
     variant = config.SLIM
     plan = Plan(FLOAT32)
     threshold = 0.7
+    judged_by_detections = ("selection",)
     tolerances: ClassVar[Mapping[str, Tolerance]] = {"scores": Tolerance(0.05, 0.01), "boxes": Tolerance(0.01, 0.002)}
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
