@@ -14,7 +14,7 @@ from ttport.common.attention import WeightAndBias
 from ttport.common.boxes import halves, require_float32
 from ttport.common.gather import rows
 from ttport.common.linear import Linear, matmul
-from ttport.common.memory import place
+from ttport.common.memory import interleaved, place
 from ttport.common.norm import softmax
 from ttport.common.precision import ACCURATE, FLOAT32, Precision
 from ttport.common.sampler import Taps, as_index
@@ -49,6 +49,14 @@ class _Sampling:
         return ttnn.reshape(by_head, (batch, 1, queries, -1))
 
 
+def _levels(spatial_shapes: Shapes) -> Shapes:
+    """As plain numbers, by which a pyramid's constants are found again."""
+    sizes = as_array(spatial_shapes)
+    if sizes.ndim != 2 or sizes.shape[1] != 2 or not ((sizes >= 1) & (sizes % 1 == 0)).all():
+        raise BadInputError(f"spatial_shapes must be a height and a width for each level, not {sizes.tolist()}")
+    return tuple((int(height), int(width)) for height, width in sizes)
+
+
 def _check_pixels(count: int, shapes: Shapes) -> None:
     if count != sum(height * width for height, width in shapes):
         raise BadInputError(f"{count} values are not the pixels of the levels {shapes}")
@@ -62,7 +70,8 @@ def multi_scale_deformable_attention(
     ``value`` is ``[batch, pixels, heads, width]`` and ``weights`` are ``[batch, queries, heads, levels, points]``.
     ``locations`` add a last dimension of float32 (x, y) in 0..1.
     """
-    ttnn, shapes = api(value), as_array(spatial_shapes).tolist()
+    ttnn, shapes = api(value), _levels(spatial_shapes)
+    locations, weights = interleaved(locations), interleaved(weights)
     if len(value.shape) != 4 or len(weights.shape) != 5 or tuple(locations.shape) != (*weights.shape, 2):
         raise BadInputError(f"shapes do not match: {[list(x.shape) for x in (value, locations, weights)]}")
     batch, queries, heads, levels, points = weights.shape
@@ -106,13 +115,16 @@ class DeformableAttention:
         # bfloat16 values are looked up in one op; float32 ones would take three.
         self.value = Linear(device, *value, precision=dataclasses.replace(precision, activations="bfloat16"))
         self.output = Linear(device, *output, precision=precision)
-        self._sampling = functools.lru_cache(8)(functools.partial(_Sampling, device, heads=heads, points=self.points))
+        # A trace may read any pyramid's constants, so none is ever dropped.
+        self._sampling = functools.cache(functools.partial(_Sampling, device, heads=heads, points=self.points))
 
     def __call__(self, queries: Tensor, memory: Tensor, reference: Tensor, spatial_shapes: Shapes) -> Tensor:
         """``reference`` is float32 ``[batch, 1, queries, 2 or 4]``: points (x, y), or boxes (x, y, w, h), in 0..1."""
-        ttnn, (batch, _, count, _), shapes = api(queries), queries.shape, tuple(map(tuple, spatial_shapes))
+        ttnn, (batch, _, count, _), shapes = api(queries), queries.shape, _levels(spatial_shapes)
         if len(shapes) != self.levels or tuple(reference.shape) not in [(batch, 1, count, n) for n in (2, 4)]:
             raise BadInputError(f"needs {self.levels} levels and a reference [{batch}, 1, {count}, 2 or 4]")
+        if memory.shape[0] != batch:
+            raise BadInputError(f"the queries have a batch of {batch}, and the memory one of {memory.shape[0]}")
         _check_pixels(memory.shape[-2], shapes)
         sampling, columns = self._sampling(batch, shapes), permute(require_float32(reference), (0, 3, 2, 1))
         offsets, sides = [project(queries) for project in self.offsets], (sampling.width, sampling.height)

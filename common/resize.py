@@ -5,12 +5,17 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ttport.common.conv import FeatureMap, Pair, pair
+from ttport.common.boxes import halves
+from ttport.common.feature_map import FeatureMap
+from ttport.common.gather import rows
 from ttport.common.grid_sample import FixedSampler, resize_pixel_coords
-from ttport.common.tensors import Device, Tensor, api, row_major
+from ttport.common.tensors import Device, Tensor, api, row_major, upload
+from ttport.common.window import Pair, Sizes, pair
 from ttport.rules.errors import BadInputError
 
+Step = Callable[[Tensor], Tensor]
 MODES = ("nearest", "bilinear")
 
 
@@ -26,15 +31,60 @@ def source_pixels(size: int, wanted: int, mode: str, align_corners: bool, factor
     return pixels.clip(0, size - 1)
 
 
+class _Lines:
+    """Resamples float32 NHWC along one axis, at these ``pixels``.
+
+    It looks up whole lines of the image, which fill their tiles; single pixels would each be padded to 32 channels.
+    """
+
+    def __init__(self, device: Device, axis: int, pixels: NDArray[np.float64]) -> None:
+        self.axis, self.count = axis, len(pixels)
+        before, after = np.floor(pixels), np.ceil(pixels)
+        self.weights = None
+        if np.array_equal(before, after):  # copies need no weights, of which a zero would turn infinity into NaN
+            self.index = upload(before[None], device, "uint32", "row_major")
+        else:
+            self.index = upload(np.stack([before, after]), device, "uint32", "row_major")
+            shares = np.stack([1 - (pixels - before), pixels - before])
+            self.weights = upload(shares.reshape(1, 2, -1, 1), device, "float32")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        ttnn, order = api(x), (1, 0, 2, 3) if self.axis == 1 else (2, 1, 0, 3)  # each is its own inverse
+        by_line = ttnn.permute(x, order)
+        size, *line = by_line.shape
+        taps = rows(ttnn.reshape(by_line, (size, math.prod(line))), self.index)
+        if self.weights is not None:
+            taps = ttnn.add(*halves(ttnn.unsqueeze(taps, 0) * self.weights))
+        return ttnn.permute(ttnn.reshape(row_major(taps), (self.count, *line)), order)
+
+
+class _Copies:
+    """Picks whole pixels of bfloat16 NHWC, whatever they and their neighbours hold."""
+
+    def __init__(self, device: Device, batch: int, size: Pair, y: NDArray[np.float64], x: NDArray[np.float64]) -> None:
+        picked = np.ix_(np.arange(batch), y.astype(np.int64), x.astype(np.int64))
+        self.shape = (batch, len(y), len(x))
+        self.index = upload(
+            np.ravel_multi_index(picked, (batch, *size)).reshape(-1, len(x)), device, "uint32", "row_major"
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        ttnn, channels = api(x), x.shape[-1]
+        table = ttnn.reshape(x, (-1, channels))
+        pixels = ttnn.embedding(self.index, table, layout=ttnn.ROW_MAJOR_LAYOUT, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+        return ttnn.reshape(pixels, (*self.shape, channels))
+
+
 class Resize2d:
     """To a ``size``, (height, width), or by a ``scale_factor``. The result has the input's format, and is row-major.
 
-    The first call with a shape uploads its sampling points; later ones make no transfer.
+    The first call with a shape uploads its sampling points, which stay while the layer lives, as a trace may read them.
+    Later calls make no transfer.
     """
 
     def __init__(
         self,
-        size: int | Pair | None = None,
+        size: Sizes | None = None,
         scale_factor: float | tuple[float, float] | None = None,
         mode: str = "nearest",
         align_corners: bool | None = None,
@@ -43,18 +93,27 @@ class Resize2d:
             raise BadInputError("give a size or a scale_factor, and not both")
         if mode not in MODES or (align_corners and mode == "nearest"):
             raise BadInputError(f"the modes are {' and '.join(MODES)}, and align_corners is for bilinear only")
+        if scale_factor is not None and not (np.size(scale_factor) in (1, 2) and np.isfinite(scale_factor).all()):
+            raise BadInputError(f"the scale_factor must be one finite number or two, not {scale_factor!r}")
         self.size = None if size is None else pair(size)
         self.factors = tuple(np.broadcast_to(np.array(scale_factor), 2).tolist())
         self.mode, self.align_corners = mode, bool(align_corners)
-        self._sampler: Callable[..., FixedSampler] = functools.lru_cache(8)(self._build)
+        self._steps = functools.cache(self._build)
 
-    def _build(self, device: Device, dtype: str, batch: int, *size: int) -> FixedSampler:
+    def _build(self, device: Device, dtype: str, batch: int, size: Pair) -> list[Step]:
         wanted = self.size or [math.floor(side * factor) for side, factor in zip(size, self.factors, strict=True)]
-        if min(wanted) < 1:
+        if min(*wanted, *size) < 1:
             raise BadInputError(f"cannot resize {size} to {tuple(wanted)}")
         axes = zip(size, wanted, self.factors, strict=True)
         y, x = (source_pixels(side, new, self.mode, self.align_corners, factor) for side, new, factor in axes)
-        return FixedSampler(device, np.tile(x, (batch, 1, 1)), y[:, None], size, dtype)
+        moving = [(axis, at) for axis, at in ((1, y), (2, x)) if not np.array_equal(at, np.arange(size[axis - 1]))]
+        if not moving:
+            return []
+        if dtype == "float32":
+            return [_Lines(device, axis, pixels) for axis, pixels in moving]
+        if self.mode == "nearest":
+            return [_Copies(device, batch, size, y, x)]
+        return [FixedSampler(device, np.tile(x, (batch, 1, 1)), y[:, None], size)]
 
     def __call__(self, x: FeatureMap | Tensor) -> FeatureMap | Tensor:
         """A feature map, or an NHWC tensor, to the same kind."""
@@ -62,5 +121,10 @@ class Resize2d:
             return FeatureMap.of(self(x.images()))
         if len(x.shape) != 4:
             raise BadInputError(f"needs a FeatureMap or an NHWC tensor, not {list(x.shape)}")
-        dtype = "float32" if x.dtype == api(x).float32 else "bfloat16"
-        return self._sampler(x.device(), dtype, *tuple(x.shape)[:3])(row_major(x))
+        if "INT" in x.dtype.name:
+            raise BadInputError(f"cannot resize {x.dtype.name.lower()}: cast it to float32")
+        dtype, (batch, height, width, _) = "float32" if x.dtype == api(x).float32 else "bfloat16", x.shape
+        resized = row_major(x)
+        for step in self._steps(x.device(), dtype, batch, (height, width)):
+            resized = step(resized)
+        return resized

@@ -9,10 +9,12 @@ import numpy as np
 
 from ttport.common.boxes import halves
 from ttport.common.gather import rows
+from ttport.common.memory import interleaved
 from ttport.common.tensors import (
     Device,
     Tensor,
     api,
+    as_array,
     cast,
     for_each_image,
     is_device_tensor,
@@ -73,22 +75,27 @@ def mix(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     return ttnn.add(*halves(ttnn.add(*halves(weighed))))
 
 
-def check_grid(x: Tensor, grid: Any) -> None:
+def checked_grid(x: Tensor, grid: Any) -> Any:
+    """An interleaved device tensor, or an array."""
+    grid = interleaved(grid) if is_device_tensor(grid) else as_array(grid)
     if len(x.shape) != 4 or len(grid.shape) != 4 or grid.shape[-1] != 2 or grid.shape[0] not in (1, x.shape[0]):
         raise BadInputError(f"needs NHWC and a grid [N or 1, H, W, 2], not {list(x.shape)} and {list(grid.shape)}")
     if is_device_tensor(grid) and grid.dtype != api(grid).float32:
         raise BadInputError("the grid must be float32: bfloat16 misplaces points by up to 0.1% of the image's size")
+    return grid
 
 
 class Sampler:
-    """``precise_sample`` for images of one shape. Building it uploads its constants, so calls can be traced."""
+    """``precise_sample`` for images of one shape. Calls with a grid on the device make no transfer."""
 
     def __init__(self, device: Device, batch: int, height: int, width: int, align_corners: bool = False) -> None:
         self.shape, self.align_corners = (batch, height, width), align_corners
         self.taps = Taps(device, height, width, np.arange(batch).reshape(-1, 1, 1, 1) * height * width)
 
-    def __call__(self, x: Tensor, grid: Tensor) -> Tensor:
-        check_grid(x, grid)
+    def __call__(self, x: Tensor, grid: Any) -> Tensor:
+        grid = checked_grid(x, grid)
+        if not is_device_tensor(grid):
+            grid = upload(grid.astype(np.float64).clip(-MAX_PIXELS, MAX_PIXELS), x.device(), "float32", "row_major")
         if tuple(x.shape)[:3] != self.shape:
             raise BadInputError(f"this sampler takes images of {self.shape}, not {list(x.shape)}")
         ttnn, (batch, height, width) = api(x), self.shape
@@ -99,8 +106,8 @@ class Sampler:
         return ttnn.reshape(row_major(samples), (batch, grid.shape[1], grid.shape[2], x.shape[3]))
 
 
-def precise_sample(x: Tensor, grid: Tensor, *, align_corners: bool = False) -> Tensor:
+def precise_sample(x: Tensor, grid: Any, *, align_corners: bool = False) -> Tensor:
     """As torch's bilinear ``grid_sample``, from finite bfloat16 or float32 NHWC to row-major float32 NHWC."""
-    check_grid(x, grid)
+    grid = checked_grid(x, grid)
     batch, height, width, _ = x.shape
     return Sampler(x.device(), batch, height, width, align_corners)(x, grid)

@@ -1,5 +1,7 @@
 """C18, C22 to C24, K5 and BEVDet's blocks against torch. Sizes shrink on the simulator."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -166,6 +168,53 @@ def test_resize_is_torchs(device, small, mode):
 @given(st.tuples(*[st.integers(1, 70)] * 4), st.sampled_from(MODES))
 def test_resize_to_any_size(sides, mode):
     check_resize(open_device("emulator"), (2, 50, *sides[:2]), size=sides[2:], **mode)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_resize_that_only_copies_keeps_infinity(device, dtype):
+    x = np.array([[1, -np.inf], [np.inf, np.nan if dtype == "float32" else 2]]).reshape(1, 2, 2, 1)
+    given = rows(x, device, dtype)
+    for mode in MODES:
+        np.testing.assert_array_equal(download(Resize2d(np.int64(2), **mode)(given)), x)
+    np.testing.assert_array_equal(download(Resize2d(scale_factor=2)(given)), x.repeat(2, 1).repeat(2, 2))
+
+
+def test_a_float32_resize_pads_no_pixel_to_a_tile():
+    device, x = open_device("emulator"), torch.rand(1, 3, 540, 960)
+    given, resize = rows(nhwc(x), device, "float32"), Resize2d(160, mode="bilinear")
+    resize(given)  # compiles
+    tracemalloc.start()
+    found = download(resize(given))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 12 * x.nbytes
+    assert_within(found, nhwc(F.interpolate(x, 160, mode="bilinear")), 0.0001)
+
+
+def test_precise_sample_takes_a_grid_on_the_host(device):
+    x, grid = torch.randn(2, 5, 7, 3), torch.rand(1, 4, 6, 2) * 2.2 - 1.1
+    for points in (grid, grid.numpy().astype(float), grid.tolist()):
+        assert_within(download(precise_sample(rows(x, device, "float32"), points)), torch_samples(x, grid), 0.0001)
+
+
+def test_layers_keep_the_constants_of_every_shape_for_a_trace():
+    device, eye = open_device("emulator"), (np.eye(8), None)
+    ttnn, resize = api(device), Resize2d(5, mode="bilinear")
+    attend = DeformableAttention(device, (np.ones((4, 8)), None), (np.ones((2, 8)), None), eye, eye, heads=1)
+    queries, places = upload(np.ones((1, 1, 3, 8)), device), upload(np.full((1, 1, 3, 2), 0.3), device, "float32")
+    levels = [rows(torch.randn(1, 1, width, 8), device) for width in range(1, 11)]
+
+    def run():
+        attended = [attend(queries, x, places, torch.tensor([[1, x.shape[2]]])) for x in levels]
+        return [*attended, *map(resize, levels)]
+
+    expected, trace = [*map(download, run())], ttnn.begin_trace_capture(device)
+    try:
+        outputs = run()
+    finally:
+        ttnn.end_trace_capture(device, trace)
+    ttnn.execute_trace(device, trace)
+    np.testing.assert_equal([*map(download, outputs)], expected)
 
 
 def deformable_conv(device, channels, size, masked=True, groups=1, offset_groups=1, spread=2.0, **window):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ttport.common.memory import interleaved
 from ttport.common.padding import ceil_to_nearest
 from ttport.common.tensors import TILE, Tensor, api, as_array, download, is_device_tensor, row_major, upload
 from ttport.rules.catalogue import FLOAT32_SAMPLES
@@ -17,7 +18,7 @@ def padded_channels(c: int, multiple: int = TILE) -> int:
 
 
 def pad_channels(x: Any, multiple: int = TILE) -> Any:
-    """``x`` with zero channels up to that count, or ``x`` itself. A device tensor comes back row-major."""
+    """``x`` with zero channels up to that count, or ``x`` itself. On a device it is row-major and interleaved."""
     widths = [(0, 0)] * (len(x.shape) - 1) + [(0, padded_channels(x.shape[-1], multiple) - x.shape[-1])]
     if is_device_tensor(x):
         return api(x).pad(row_major(x), widths, 0.0) if widths[-1][1] else row_major(x)
@@ -44,6 +45,12 @@ def _check(x: Tensor, grid: Tensor, config: Any) -> None:
         raise BadInputError("a float32 input cannot have fp32_dest_acc_en: use sampler.precise_sample")
 
 
+def _in_row_order(x: Tensor) -> Tensor:
+    """ttnn's ops are not to be trusted with shards that are dealt to the cores column by column."""
+    by_column = x.is_sharded() and x.memory_config().shard_spec.orientation == api(x).ShardOrientation.COL_MAJOR
+    return interleaved(x) if by_column else x
+
+
 def grid_sample(
     x: Tensor,
     grid: Tensor,
@@ -58,8 +65,8 @@ def grid_sample(
     """
     _check(x, grid, compute_kernel_config)
     return api(x).grid_sample(
-        x,
-        grid,
+        _in_row_order(x),
+        _in_row_order(grid),
         align_corners=False,
         batch_output_channels=batch_output_channels and grid.shape[-1] > 2,  # ttnn refuses it for one pair
         memory_config=memory_config or api(x).DRAM_MEMORY_CONFIG,

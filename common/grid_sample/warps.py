@@ -7,7 +7,7 @@ import numpy as np
 from ttport.common.grid_sample.coordinates import Size, affine_pixel_coords, where_valid
 from ttport.common.grid_sample.device import grid_sample, pad_channels
 from ttport.common.precision import ACCURATE
-from ttport.common.sampler import MAX_PIXELS, check_grid, mix, precise_sample
+from ttport.common.sampler import MAX_PIXELS, checked_grid, mix, precise_sample
 from ttport.common.tensors import (
     Device,
     Tensor,
@@ -40,7 +40,7 @@ class FixedSampler:
     """
 
     def __init__(self, device: Device, ix: np.ndarray, iy: np.ndarray, in_hw: Size, dtype: str = "bfloat16") -> None:
-        (top, down), (left, across) = _axis(iy, in_hw[0]), _axis(ix, in_hw[1])
+        (top, down), (left, across) = _axis(as_array(iy), in_hw[0]), _axis(as_array(ix), in_hw[1])
         top, left = np.broadcast_arrays(top, left)
         self.in_shape, self.out_shape, self.dtype = (len(top), *in_hw), top.shape, dtype
         if max(in_hw) > MAX_SIDE or (dtype == "float32" and np.prod(self.in_shape) > MAX_PIXELS):
@@ -97,8 +97,7 @@ def sample(x: Tensor, grid: Any, *, align_corners: bool = False) -> Tensor:
 
     The grid is on the host or the device, and a grid with a batch of 1 serves every image.
     """
-    ttnn, grid = api(x), grid if is_device_tensor(grid) else as_array(grid)
-    check_grid(x, grid)
+    ttnn, grid = api(x), checked_grid(x, grid)
     batch, height, width, channels = x.shape
     sizes = np.array([width, height])
     if not is_device_tensor(grid):
