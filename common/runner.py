@@ -1,16 +1,19 @@
 """C21: running a port frame after frame as one trace, with uploads on a second queue, on one chip or a mesh."""
 
+import functools
 import gc
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL.Image import Image
 
 from ttport.common import memory
 from ttport.common.detections import Detections
 from ttport.common.feature_map import FeatureMap
+from ttport.common.frames import Frame, as_photos
 from ttport.common.tensors import Device, Tensor, api
 from ttport.rules.errors import BadInputError
 from ttport.targets import real
@@ -20,6 +23,35 @@ Arrays = dict[str, np.ndarray]
 Value = TypeVar("Value")
 TRACE_REGION_SIZE = 64 << 20  # for open_device; it holds each of the kit's ports
 _COMPUTE, _UPLOAD = 0, 1  # the command queues
+_MAKING_LOCKS = threading.Lock()
+
+
+def turn_on(device: Device) -> threading.RLock:
+    """The lock that lets threads take turns on a device, a frame at a time."""
+    with _MAKING_LOCKS:
+        return _lock_number(id(device))
+
+
+@functools.cache
+def _lock_number(_: int) -> threading.RLock:
+    return threading.RLock()
+
+
+def _allocations(device: Device) -> set[tuple[str, str, str]]:
+    """The memory, address and size of every buffer on the device. The emulator's tensors never share memory."""
+    ttnn, found = api(device), set()
+    for kind in ("DRAM", "L1", "L1_SMALL") if ttnn.__name__ == "ttnn" else ():
+        blocks = ttnn.get_memory_view(device, getattr(ttnn.BufferType, kind)).block_table
+        found |= {(kind, block["address"], block["size"]) for block in blocks if block["allocated"] == "yes"}
+    return found
+
+
+@dataclass
+class _Launch:
+    """A batch that the device was given. Its outputs are fetched before the next one can overwrite them."""
+
+    count: int
+    outputs: list[Arrays] | None = None
 
 
 class Placement:
@@ -45,8 +77,7 @@ class Runner:
     """Wraps a port. The first batch prepares the weights, captures the trace, and fixes the shapes.
 
     Open the device with ``trace_region_size=TRACE_REGION_SIZE``, and for two ``queues`` with ``num_command_queues=2``.
-    On a mesh each chip takes an equal share of the batch. While the runner is open, allocate nothing else on its
-    device: a trace reuses the memory that its intermediate results had.
+    On a mesh each chip takes an equal share of the batch. Calls may be nested in a stream, or come from many threads.
     """
 
     def __init__(
@@ -60,39 +91,41 @@ class Runner:
                 "it is opened with a trace_region_size"
             )
         self.port, self.device, self.traced, self.queues = port, device, traced, queues
-        self._ttnn, self._model, self._placed = api(device), port.build(device), Placement(in_dram)
+        self._ttnn, self._placed, self._turn = api(device), Placement(in_dram), turn_on(device)
+        with self._turn:
+            self._model = port.build(device)
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._inputs: dict[str, Tensor] = {}
         self._staged: dict[str, Tensor] = {}  # where uploads land: the inputs, or with two queues a second set
         self._outputs: dict[str, Tensor] = {}
         self._trace = self._taken = None
+        self._spared: set[tuple[str, str, str]] = set()  # the buffers that the trace was captured around
+        self._running: _Launch | None = None
 
-    def __call__(self, images: Sequence[Image]) -> list[Arrays]:
+    def __call__(self, images: Sequence[Frame]) -> list[Arrays]:
         """Each photo's outputs. A batch may be smaller than the first one."""
-        (outputs,) = self.stream([images])
-        return outputs
+        return self._result(self._submit(images))
 
-    def detect(self, images: Sequence[Image], threshold: float | None = None) -> list[Detections]:
-        lowest = self.port.threshold if threshold is None else threshold
-        return [self.port.detections(x, image.size, lowest) for x, image in zip(self(images), images, strict=True)]
+    def detect(self, images: Sequence[Frame], threshold: float | None = None) -> list[Detections]:
+        photos, lowest = as_photos(images), self.port.threshold if threshold is None else threshold
+        return [self.port.detections(x, photo.size, lowest) for x, photo in zip(self(photos), photos, strict=True)]
 
-    def stream(self, batches: Iterable[Sequence[Image]]) -> Iterator[list[Arrays]]:
+    def stream(self, batches: Iterable[Sequence[Frame]]) -> Iterator[list[Arrays]]:
         """The same for many batches. Each is prepared and uploaded while the one before it runs."""
-        running = 0
-        for images in batches:
+        launches = map(self._submit, batches)
+        current = next(launches, None)
+        while current is not None:
             try:
-                self.prepare(images)
-            finally:  # a bad batch must not cost the one before it
-                if running:
-                    yield self._download(running)
-            self._launch()
-            running = len(images)
-        if running:
-            yield self._download(running)
+                following = next(launches, None)
+            except Exception:  # a batch that is bad, or cannot be read, must not cost the one before it
+                yield self._result(current)
+                raise
+            yield self._result(current)
+            current = following
 
-    def prepare(self, images: Sequence[Image]) -> None:
+    def prepare(self, images: Sequence[Frame]) -> None:
         """Upload a batch without running it. The first one captures the trace."""
-        self._upload(self._stacked(images))
+        self._upload([self.port.frame(photo) for photo in as_photos(images)])
 
     def forward(self) -> dict[str, Tensor]:
         """One pass over the last upload, op by op and without transfers."""
@@ -102,13 +135,15 @@ class Runner:
         return self._placed(lambda: self._model(images, **others))
 
     def close(self) -> None:
-        """Free the trace, the weights and all tensors. ttnn's program cache is the device's, and stays."""
-        if self._trace is not None:
-            self._ttnn.synchronize_device(self.device)
-            self._ttnn.release_trace(self.device, self._trace)
-        self._model = self._trace = self._taken = None
-        self._inputs, self._staged, self._outputs = {}, {}, {}
-        gc.collect()  # layers that cache their constants refer to themselves
+        """Wait for the device, and free the trace, the weights and all tensors. ttnn's program cache stays."""
+        with self._turn:
+            if self._model is None:
+                return
+            self._ttnn.synchronize_device(self.device)  # an upload may still be writing to the tensors
+            self._release_trace()
+            self._model = self._taken = self._running = None
+            self._inputs, self._staged = {}, {}
+            gc.collect()  # layers that cache their constants refer to themselves
 
     def __enter__(self) -> "Runner":
         return self
@@ -116,10 +151,30 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _stacked(self, images: Sequence[Image]) -> Arrays:
-        if self._model is None or not images:
-            raise BadInputError("the batch is empty" if self._model else "the runner is closed")
-        frames, chips = [self.port.frame(image) for image in images], self.device.get_num_devices()
+    def _submit(self, images: Sequence[Frame]) -> _Launch:
+        frames = [self.port.frame(photo) for photo in as_photos(images)]
+        with self._turn:
+            self._upload(frames)
+            outdated = self.traced and not _allocations(self.device) <= self._spared
+            self._fetch()
+            if outdated:
+                self._capture()
+            self._launch()
+            self._running = _Launch(len(frames))
+            return self._running
+
+    def _result(self, launch: _Launch) -> list[Arrays]:
+        with self._turn:
+            if launch is self._running:
+                self._fetch()
+        if launch.outputs is None:
+            raise BadInputError("the runner is closed")
+        return launch.outputs
+
+    def _stacked(self, frames: list[Arrays]) -> Arrays:
+        if self._model is None or not frames:
+            raise BadInputError("the runner is closed" if self._model is None else "the batch is empty")
+        chips = self.device.get_num_devices()
         shapes = self._shapes or {
             name: (-(-len(frames) // chips) * chips, *x.shape[1:]) for name, x in frames[0].items()
         }
@@ -130,7 +185,7 @@ class Runner:
                         f"the {name} have the shape {given}, but this runner is fixed to {[batch, *shape]}"
                     )
         self._shapes = shapes
-        frames += frames[-1:] * (shapes["pixels"][0] - len(frames))
+        frames = frames + frames[-1:] * (shapes["pixels"][0] - len(frames))
         return {name: np.concatenate([frame[name] for frame in frames]) for name in shapes}
 
     def _on_host(self, name: str, array: np.ndarray) -> Tensor:
@@ -141,14 +196,15 @@ class Runner:
         flat = array.astype(np.float32, copy=False).reshape(chips, 1, -1, array.shape[-1])
         return host_tensor(ttnn, flat, getattr(ttnn, self.port.input_dtype), ttnn.ROW_MAJOR_LAYOUT, mapper)
 
-    def _upload(self, arrays: Arrays) -> None:
-        ttnn, on_host = self._ttnn, {name: self._on_host(name, array) for name, array in arrays.items()}
-        if not self._inputs:
-            self._allocate(on_host)
-        if self.queues == 2:
-            ttnn.wait_for_event(_UPLOAD, self._taken)
-        for name, tensor in on_host.items():
-            ttnn.copy_host_to_device_tensor(tensor, self._staged[name], cq_id=self.queues - 1)
+    def _upload(self, frames: list[Arrays]) -> None:
+        with self._turn:
+            on_host = {name: self._on_host(name, array) for name, array in self._stacked(frames).items()}
+            if not self._inputs:
+                self._allocate(on_host)
+            if self.queues == 2:
+                self._ttnn.wait_for_event(_UPLOAD, self._taken)
+            for name, tensor in on_host.items():
+                self._ttnn.copy_host_to_device_tensor(tensor, self._staged[name], cq_id=self.queues - 1)
 
     def _allocate(self, on_host: dict[str, Tensor]) -> None:
         """Everything that allocates or compiles happens here, before the capture."""
@@ -158,16 +214,28 @@ class Runner:
         try:
             self._take_staged()
             if self.traced:
-                self.forward()
-                trace = ttnn.begin_trace_capture(self.device, cq_id=_COMPUTE)
-                try:
-                    self._outputs = self.forward()
-                finally:
-                    ttnn.end_trace_capture(self.device, trace, cq_id=_COMPUTE)
-                    self._trace = trace
+                self._capture()
         except BaseException:
             self.close()
             raise
+
+    def _capture(self) -> None:
+        """A replay writes to all memory that was free at the capture, so each new buffer needs a new capture."""
+        self._release_trace()
+        self.forward()
+        trace = self._ttnn.begin_trace_capture(self.device, cq_id=_COMPUTE)
+        try:
+            self._outputs = self.forward()
+        finally:
+            self._ttnn.end_trace_capture(self.device, trace, cq_id=_COMPUTE)
+            self._trace = trace
+        gc.collect()  # so that no intermediate result counts as a buffer that the trace spares
+        self._spared = _allocations(self.device)
+
+    def _release_trace(self) -> None:
+        if self._trace is not None:
+            self._ttnn.release_trace(self.device, self._trace)
+        self._trace, self._outputs, self._spared = None, {}, set()
 
     def _take_staged(self) -> None:
         """Copying the upload first lets the next one start while the model still runs."""
@@ -185,9 +253,13 @@ class Runner:
             self._outputs = {}  # so that every frame finds the same free memory
             self._outputs = self.forward()
 
-    def _download(self, count: int) -> list[Arrays]:
+    def _fetch(self) -> None:
+        if self._running is None:
+            return
         arrays = {name: to_numpy(tensor) for name, tensor in self._outputs.items()}
         batch = self._shapes["pixels"][0]
         if wrong := [name for name, array in arrays.items() if len(array) != batch]:
             raise BadInputError(f"the output {wrong[0]} must have the batch as its first dimension")
-        return [{name: array[n : n + 1] for name, array in arrays.items()} for n in range(count)]
+        photos = range(self._running.count)
+        self._running.outputs = [{name: array[n : n + 1] for name, array in arrays.items()} for n in photos]
+        self._running = None

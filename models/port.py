@@ -1,7 +1,7 @@
 """The contract that every port meets, and that every command relies on."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -9,9 +9,10 @@ import numpy as np
 from PIL.Image import Image
 
 from ttport.common.detections import Detections
-from ttport.common.precision import Plan
+from ttport.common.precision import Plan, Precision
 from ttport.common.scope import Inspector, Observer, Scope
 from ttport.common.tensors import Device, Tensor
+from ttport.rules.errors import BadInputError
 
 Arrays = dict[str, np.ndarray]
 Model = Callable[..., dict[str, Tensor]]  # takes the images as a FeatureMap
@@ -37,6 +38,21 @@ class Tolerance:
     typical: float
 
 
+@dataclass(frozen=True, eq=False)
+class WatchedPlan(Plan):
+    """Notes the layers that ask for their precision."""
+
+    asked: set[str] = field(default_factory=set)
+
+    def __getitem__(self, name: str) -> Precision:
+        self.asked.add(name)
+        return super().__getitem__(name)
+
+    def unused(self) -> list[str]:
+        """The plan's names that are neither such a layer's nor a parent's."""
+        return [name for name in self.layers if not any(f"{layer}.".startswith(f"{name}.") for layer in self.asked)]
+
+
 class Port(abc.ABC):
     """Construct one with ``weights`` (a hub name, folder or file) and ``size``; None means the original's."""
 
@@ -44,7 +60,9 @@ class Port(abc.ABC):
     input_dtype: ClassVar[str] = "bfloat16"
     threshold: ClassVar[float] = 0.5
     # Against the original, for the outputs or stages that are always compared, and for any other stage.
-    tolerances: ClassVar[Mapping[str, Tolerance]]
+    tolerances: ClassVar[Mapping[str, Tolerance]] = {}
+    # Outputs that the original has no twin for, and that only `detections` reads. Every other one needs a tolerance.
+    judged_by_detections: ClassVar[Collection[str]] = ()
     stage_tolerance: ClassVar[Tolerance] = Tolerance(0.1, 0.01)
     layer_tolerance: ClassVar[float] = 0.01  # the relative RMS error of one layer whose inputs are the original's
 
@@ -85,7 +103,12 @@ class Port(abc.ABC):
         observer: Observer | None = None,
         inspector: Inspector | None = None,
     ) -> Model:
-        return self.model(Scope(device, self.weights, plan or self.plan, observer, inspector=inspector))
+        chosen = plan or self.plan
+        watched = WatchedPlan(chosen.default, chosen.layers)
+        model = self.model(Scope(device, self.weights, watched, observer, inspector=inspector))
+        if strangers := watched.unused():
+            raise BadInputError(f"the precision plan is for another model: this one has no layer {strangers[0]!r}")
+        return model
 
 
 def detections_of(port: Port, result: Result, threshold: float) -> Detections:

@@ -1,21 +1,21 @@
 """Running a port over photos on any target."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from PIL.Image import Image
-
-from ttport.common.conv import FeatureMap
+from ttport.common.feature_map import FeatureMap
+from ttport.common.frames import Frame, as_photo
 from ttport.common.images import load_image
 from ttport.common.precision import Plan
-from ttport.common.runner import Placement
+from ttport.common.runner import Placement, turn_on
 from ttport.common.scope import Inspector
-from ttport.common.tensors import Device, download
+from ttport.common.tensors import Device, Tensor, download
 from ttport.models import load_port
 from ttport.models.port import Arrays, Port, Result
-from ttport.rules.errors import BadInputError, TTPortError
+from ttport.rules.errors import TTPortError
 from ttport.targets import Target, close_device
 from ttport.targets.child import in_child
 
@@ -28,7 +28,10 @@ def silent(_: str) -> None:
 
 
 class Session:
-    """A port built on a device. Call it with a photo."""
+    """A port built on a device. Call it with a photo, from any thread.
+
+    A stage that is tapped again in one frame, as in a shared head, is kept as "name #2", and so on.
+    """
 
     def __init__(
         self,
@@ -42,18 +45,29 @@ class Session:
     ) -> None:
         self.port, self.device, self._placed = port, device, Placement()
         self._stages: Arrays = {}
+        self._taps: Counter[str] = Counter()
 
         def observe(name: str, value: Any) -> None:
             report(name)
             if stages is True or name in (stages or ()):
-                self._stages[name] = value.download() if isinstance(value, FeatureMap) else download(value)
+                self._taps[name] += 1
+                key = name if self._taps[name] == 1 else f"{name} #{self._taps[name]}"
+                self._stages[key] = value.download() if isinstance(value, FeatureMap) else download(value)
 
-        self.model = port.build(device, plan, observe, inspector)
+        with turn_on(device):
+            self.model = port.build(device, plan, observe, inspector)
 
-    def __call__(self, image: Image) -> Result:
-        self._stages, images = {}, FeatureMap.upload(self.port.preprocess(image), self.device, self.port.input_dtype)
-        outputs = self._placed(lambda: self.model(images))
-        return Result(image.size, {name: download(tensor) for name, tensor in outputs.items()}, self._stages)
+    def __call__(self, image: Frame) -> Result:
+        photo = as_photo(image)
+        pixels = self.port.preprocess(photo)
+        with turn_on(self.device):
+            images = FeatureMap.upload(pixels, self.device, self.port.input_dtype)
+            outputs = self._placed(lambda: self._forward(images))
+            return Result(photo.size, {name: download(tensor) for name, tensor in outputs.items()}, self._stages)
+
+    def _forward(self, images: FeatureMap) -> dict[str, Tensor]:
+        self._stages, self._taps = {}, Counter()
+        return self.model(images)
 
 
 @dataclass(frozen=True)
@@ -73,9 +87,6 @@ class Job:
     def load(self) -> Port:
         port = load_port(self.model, self.weights, self.size)
         if self.plan:
-            known = {name[:end] for name in port.weights for end, letter in enumerate(f"{name}.") if letter == "."}
-            if strangers := [name for name in self.plan.layers if name not in known]:
-                raise BadInputError(f"the precision plan is for another model: this one has no layer {strangers[0]!r}")
             port.plan = self.plan
         return port
 

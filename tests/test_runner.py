@@ -2,18 +2,22 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from PIL import ImageOps
+from PIL import ExifTags, Image, ImageOps
 from planted_port import PlantedPort
 
 from ttport.common import memory
+from ttport.common.detections import Detections
 from ttport.common.images import load_image, sample_photo
 from ttport.common.metrics import compare
+from ttport.common.precision import FAST, Plan
 from ttport.common.runner import TRACE_REGION_SIZE, Placement, Runner
-from ttport.common.tensors import upload
+from ttport.common.tensors import download, on_host, tiled, upload
 from ttport.models import load_port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, RefusedError
@@ -144,3 +148,137 @@ def test_a_model_that_outgrows_l1_moves_to_dram():
     with pytest.warns(UserWarning, match="stay in DRAM"):
         assert (placed := Placement())(run) == "done"
     assert placed(run) == "done"
+
+
+class TinyPort(PlantedPort):
+    """Each pixel of a thumbnail times four, by way of intermediate results in DRAM and in L1."""
+
+    def preprocess(self, image):
+        return np.asarray(image.resize((8, 4)), np.float32)[None]
+
+    def model(self, scope):
+        def forward(images):
+            ttnn, x = api(images.stored), tiled(images.stored)
+            in_dram = ttnn.add(x, x, memory_config=ttnn.DRAM_MEMORY_CONFIG)
+            in_l1 = ttnn.add(in_dram, x, memory_config=ttnn.L1_MEMORY_CONFIG)
+            return {"rows": ttnn.add(in_l1, x, memory_config=ttnn.DRAM_MEMORY_CONFIG)}
+
+        return forward
+
+    def detections(self, outputs, size, threshold):
+        return Detections.from_unit_boxes(np.array([[0, 0, 1, 1]]), outputs["rows"].ravel()[:1], np.zeros(1), size, 0)
+
+
+def flat(shade):
+    return Image.new("RGB", (12, 6), (shade,) * 3)
+
+
+def shade_in(outputs):
+    (value,) = np.unique(outputs["rows"])
+    return value / 4
+
+
+@pytest.fixture(params=[(True, 1), (False, 2)], ids=str)
+def runner(request):
+    traced, queues = request.param
+    with Runner(TinyPort(), open_device("emulator", **OPTIONS), traced=traced, queues=queues) as opened:
+        yield opened
+
+
+def test_calls_inside_a_stream_leave_each_photo_its_own_result(runner):
+    other, found = runner.stream([flat(shade)] for shade in range(20, 24)), []
+    for (outputs,) in runner.stream([flat(shade)] for shade in range(1, 4)):
+        found.append([shade_in(outputs), runner.detect([flat(9)])[0].scores[0] / 4, shade_in(next(other)[0])])
+    assert found == [[1, 9, 20], [2, 9, 21], [3, 9, 22]]
+    runner.close()
+    with pytest.raises(BadInputError, match="closed"):
+        next(other)
+
+
+def test_a_missing_photo_costs_no_earlier_result(runner, tmp_path):
+    flat(5).save(tmp_path / "good.png")
+    results = runner.stream([load_image(tmp_path / name)] for name in ("good.png", "missing.png"))
+    assert shade_in(next(results)[0]) == 5
+    with pytest.raises(BadInputError, match="missing"):
+        next(results)
+
+
+def test_threads_can_share_a_runner_and_a_session(runner):
+    session = Session(runner.port, runner.device)
+    with ThreadPoolExecutor(4) as threads:
+        found = threads.map(lambda shade: (runner([flat(shade)])[0], session(flat(shade)).outputs), range(40))
+        assert [[*map(shade_in, pair)] for pair in found] == [[shade, shade] for shade in range(40)]
+
+
+def test_frames_in_any_mode_and_arrays_are_read_as_photos():
+    port, device, grey = TinyPort(), open_device("emulator", **OPTIONS), flat(7).convert("L")
+    turned = flat(7).resize((6, 12))
+    turned.getexif()[ExifTags.Base.Orientation] = 6
+    with Runner(port, device) as runner:
+        for frame in (grey, grey.convert("P"), grey.convert("RGBA"), np.array(grey), np.array(flat(7)), turned):
+            (found,) = runner.detect([frame])
+            assert (found.boxes.tolist(), found.scores.tolist()) == ([[0, 0, 12, 6]], [28])
+            assert Session(port, device)(frame).size == (12, 6)
+        assert shade_in(runner(np.array(flat(7))[None])[0]) == 7
+        wrong = {"in a list": np.array(grey), "uint8": [np.ones((6, 12, 3))], "load_image": ["photo.jpg"]}
+        for cause, batch in wrong.items():
+            with pytest.raises(BadInputError, match=cause):
+                runner.detect(batch)
+
+
+def test_closing_waits_for_the_device_while_the_inputs_still_exist(runner):
+    runner.prepare([flat(1)])
+    inputs, alive = weakref.ref(runner._staged["pixels"]), []
+    with mock.patch.object(api(runner.device), "synchronize_device", lambda _: alive.append(inputs() is not None)):
+        runner.close()
+    assert alive == [True]
+
+
+def test_a_new_buffer_on_the_device_causes_one_new_capture():
+    device, buffers = open_device("emulator", **OPTIONS), {("DRAM", "0", "64")}
+    with (
+        mock.patch("ttport.common.runner._allocations", lambda _: set(buffers)),
+        mock.patch.object(api(device), "begin_trace_capture", wraps=api(device).begin_trace_capture) as captures,
+        Runner(TinyPort(), device) as runner,
+    ):
+        found = []
+        for (outputs,) in runner.stream([flat(shade)] for shade in range(5)):
+            found.append((shade_in(outputs), captures.call_count))
+            buffers.add(("L1", "0", "64"))
+    assert found == [(0, 1), (1, 2), (2, 2), (3, 2), (4, 2)]
+
+
+def tensors_beside_a_trace():
+    device = open_device("sim", **OPTIONS)
+    ttnn = api(device)
+    with (
+        mock.patch.object(ttnn, "begin_trace_capture", wraps=ttnn.begin_trace_capture) as captures,
+        Runner(TinyPort(), device, queues=2) as runner,
+    ):
+        yield [shade_in(runner([flat(shade)])[0]) for shade in (1, 2)], captures.call_count
+        sevens = on_host(np.full((32, 32), 7), device)
+        places = [ttnn.DRAM_MEMORY_CONFIG, ttnn.L1_MEMORY_CONFIG] * 3
+        mine = [ttnn.to_device(sevens, device, memory_config=place) for place in places]
+        yield [shade_in(x) for (x,) in runner.stream([[flat(3)], [flat(4)]])], captures.call_count
+        yield np.unique([*map(download, mine)]).tolist()
+
+
+@pytest.mark.sim
+@pytest.mark.slow
+def test_tensors_made_while_a_trace_is_open_keep_their_values():
+    assert list(in_child(tensors_beside_a_trace)) == [([1, 2], 1), ([3, 4], 2), [7]]
+
+
+@pytest.mark.parametrize("name", ["stemm", "stem.weight", "ste", "head.0"])
+def test_a_plan_that_names_no_layer_is_refused(name):
+    with pytest.raises(BadInputError, match=f"no layer '{name}'"):
+        Session(PlantedPort(), open_device("emulator"), plan=Plan(layers={"stem": FAST, name: FAST}))
+
+
+def test_a_stage_that_is_tapped_twice_keeps_both_values():
+    port = TinyPort()
+    port.model = lambda scope: lambda x: {"rows": (scope / "head").tap((scope / "head").tap(x.tensor) * 2.0)}
+    session = Session(port, open_device("emulator"), stages=True)
+    for shade in (1, 2):
+        stages = session(flat(shade)).stages
+        assert {name: x.max() for name, x in stages.items()} == {"head": shade, "head #2": 2 * shade}
