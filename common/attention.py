@@ -3,16 +3,17 @@
 ttnn's fused op uses an approximate exponential, takes no float32, and lets a mask's tile padding count.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from ttport.common.linear import Linear, matmul
 from ttport.common.memory import place, uses_l1
-from ttport.common.norm import softmax, softmax_l1_bytes
+from ttport.common.norm import clear_of_infinity, softmax_l1_bytes, softmax_of_scores
 from ttport.common.padding import TILE, ceil_to_nearest, pad_or_trim_to_max_length
 from ttport.common.precision import ACCURATE, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array, narrow
+from ttport.common.tensors import Device, Tensor, api, as_array, cast, empty, is_empty, narrow
 from ttport.rules.errors import BadInputError
 
 WeightAndBias = tuple[Any, Any]
@@ -28,17 +29,36 @@ def attention(
     scale: float | None = None,
     precision: Precision = ACCURATE,
 ) -> Tensor:
-    """``softmax(q @ k.T * scale + mask) @ v`` on ``[batch, heads, length, width]``. ``mask`` broadcasts."""
+    """``softmax(q @ k.T * scale + mask) @ v`` on ``[batch, heads, length, width]``. ``mask`` broadcasts.
+
+    A query whose mask hides every key gives zeros, as in torch's ``scaled_dot_product_attention``. For scores within
+    10 of zero, the relative RMS error is under 1% with ``ACCURATE``, and 0.3% with ``FLOAT32``.
+    """
+    if not k.shape[-2]:
+        raise BadInputError("attention needs at least one key")
+    if is_empty(q):
+        return empty(q, (*tuple(q.shape)[:-1], v.shape[-1]), precision.activations)
+    if mask is None:
+        return _attend(q, k, v, None, scale, precision)
+    mask, largest = clear_of_infinity(mask)
+    result = _attend(q, k, v, mask, scale, precision)
+    sees_a_key = api(q).gt(largest, -math.inf)
+    return result * cast(sees_a_key, result.dtype)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None, precision: Precision) -> Tensor:
     ttnn, (batch, heads, queries, width), keys = api(q), q.shape, k.shape[-2]
     head_bytes = 4 * batch * ceil_to_nearest(queries) * ceil_to_nearest(keys)
     if heads > (step := max(1, _SCORE_BYTES // head_bytes)) and uses_l1():
 
         def part(x: Tensor | None, first: int) -> Tensor | None:
-            by_head = x is not None and len(x.shape) == 4 and x.shape[1] == heads
-            return narrow(x, 1, first, min(step, heads - first)) if by_head else x
+            by_head = x is not None and len(x.shape) >= 3 and x.shape[-3] == heads
+            return narrow(x, -3, first, min(step, heads - first)) if by_head else x
 
-        groups = ([part(x, first) for x in (q, k, v, mask)] for first in range(0, heads, step))
-        results = [attention(*group, scale=scale, precision=precision) for group in groups]
+        results = [
+            _attend(part(q, first), part(k, first), part(v, first), part(mask, first), scale, precision)
+            for first in range(0, heads, step)
+        ]
         return ttnn.concat(results, 1, memory_config=place(results[0], q.shape))
 
     # An error of 1 in a score is a factor of e in its weight, so scores are always float32.
@@ -49,7 +69,7 @@ def attention(
         scores = ttnn.multiply(scores, float(scale))
     if mask is not None:
         scores = ttnn.add(scores, mask)
-    return matmul(softmax(scores), v, precision=precision)
+    return matmul(softmax_of_scores(scores), v, precision=precision)
 
 
 class MultiHeadAttention:
@@ -69,7 +89,7 @@ class MultiHeadAttention:
         head_width, remainder = divmod(len(query[0]), heads)
         if remainder:
             raise BadInputError(f"{len(query[0])} channels do not split into {heads} heads")
-        self.heads, self.precision = heads, precision
+        self.heads, self.precision = int(heads), precision
 
         def by_head(array: Any, factor: float = 1.0) -> np.ndarray:
             """Zero rows make each head fill its tiles, and change no result."""
@@ -90,6 +110,10 @@ class MultiHeadAttention:
         self.output = Linear(device, by_head(as_array(output[0]).T).T, output[1], precision=precision)
 
     def __call__(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+        if is_empty(queries):
+            return empty(
+                queries, (*tuple(queries.shape)[:-1], self.output.weight.shape[-1]), self.precision.activations
+            )
         ops = api(queries).experimental
         q, k, v = (
             ops.nlp_create_qkv_heads(project(x), num_heads=self.heads, num_kv_heads=0, transpose_k_heads=False)[0]

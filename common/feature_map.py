@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttport.common.formats import BLOCK_FORMATS, Named, format_name
 from ttport.common.memory import interleaved
 from ttport.common.tensors import Device, Tensor, api, as_array, download, row_major, upload
+from ttport.rules.errors import BadInputError
 
 
 class FeatureMap(NamedTuple):
-    """NHWC, flattened to ``[1, 1, batch * height * width, channels]``."""
+    """NHWC, with a row of the tensor for each pixel. On a mesh, ``batch`` is one chip's."""
 
     stored: Tensor  # may be sharded, on its way from one convolution to the next
     batch: int
@@ -17,30 +19,51 @@ class FeatureMap(NamedTuple):
     width: int
 
     @classmethod
-    def upload(cls, images: Any, device: Device, dtype: str = "bfloat16") -> "FeatureMap":
+    def upload(cls, images: Any, device: Device, dtype: str | Named = "bfloat16") -> "FeatureMap":
         images = as_array(images)
-        return cls(upload(images.reshape(1, 1, -1, images.shape[-1]), device, dtype, "row_major"), *images.shape[:3])
+        batch, height, width, channels = _checked(images.shape)
+        layout = "tile" if format_name(dtype) in BLOCK_FORMATS else "row_major"
+        return FeatureMap(upload(images.reshape(1, 1, -1, channels), device, dtype, layout), batch, height, width)
 
     @classmethod
     def of(cls, images: Tensor) -> "FeatureMap":
         """From an NHWC tensor."""
-        return cls(api(images).reshape(images, (1, 1, -1, images.shape[-1])), *tuple(images.shape)[:3])
+        batch, height, width, channels = _checked(tuple(images.shape))
+        return FeatureMap(_reshaped(images, 1, 1, batch * height * width, channels), batch, height, width)
 
     @property
     def tensor(self) -> Tensor:
-        """Interleaved, so that every op takes it. For a sharded map, each use makes a copy."""
-        return interleaved(self.stored)
+        """``[batch, 1, pixels, channels]``, and interleaved, so that every op takes it. Each use may make a copy."""
+        return _reshaped(self.stored, self.batch, 1, self.height * self.width, self.channels)
+
+    @property
+    def flat(self) -> Tensor:
+        """As ``tensor``, but ``[1, 1, batch * pixels, channels]``. It saves a copy, for ops on each pixel alone."""
+        return _reshaped(self.stored, 1, 1, self.batch * self.height * self.width, self.channels)
 
     @property
     def channels(self) -> int:
-        return self.stored.shape[-1]
+        return int(self.stored.shape[-1])
 
     def images(self) -> Tensor:
         """As a row-major NHWC tensor."""
-        return api(self.stored).reshape(row_major(self.tensor), (*self[1:], self.channels))
+        return _reshaped(row_major(self.stored), self.batch, self.height, self.width, self.channels)
 
     def download(self) -> np.ndarray:
-        return download(self.stored).reshape(self.batch, self.height, self.width, -1)
+        """NHWC, with the images of every chip that has its own."""
+        return download(self.stored).reshape(-1, self.height, self.width, self.channels)
 
     def holding(self, tensor: Tensor) -> "FeatureMap":
-        return self._replace(stored=tensor)
+        """The same pixels with other channels, in the shape of ``tensor`` or of ``flat``."""
+        return FeatureMap(tensor, self.batch, self.height, self.width)
+
+
+def _checked(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) != 4 or 0 in shape:
+        raise BadInputError(f"images must be [batch, height, width, channels], with none of them 0, not {list(shape)}")
+    return shape
+
+
+def _reshaped(x: Tensor, *shape: int) -> Tensor:
+    x = interleaved(x)
+    return x if tuple(x.shape) == shape else api(x).reshape(x, [int(size) for size in shape])

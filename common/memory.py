@@ -44,7 +44,7 @@ def place(
 
 def interleaved(x: Any) -> Any:
     """``x``, or a copy that every op takes if it is sharded."""
-    return api(x).to_memory_config(x, place(x)) if x.is_sharded() else x
+    return api(x).to_memory_config(x, place(x)) if x.is_sharded() and x.device() is not None else x
 
 
 def is_out_of_l1(error: Exception) -> bool:

@@ -41,7 +41,7 @@ def build_loss_mask(input_ids: Any, answer_start_idx: int, answer_only_loss: boo
     """1.0 from ``answer_start_idx`` on, or everywhere if not ``answer_only_loss``."""
     mask = np.ones(as_array(input_ids).shape, np.float32)
     if answer_only_loss:
-        mask *= np.arange(mask.shape[-1]) >= answer_start_idx
+        mask[..., : max(answer_start_idx, 0)] = 0
     return same_kind(mask, input_ids)
 
 
@@ -51,8 +51,10 @@ def estimate_encoded_max_length(audio_signal: Any, sample_rate: int, frame_lengt
 
 
 def pad(x: Tensor, amounts: Sequence[int], value: float = 0.0) -> Tensor:
-    """Extend the end of each dimension of a device tensor. The result is tiled, which avoids pad-float32-value."""
-    return api(x).pad(tiled(x), [(0, amount) for amount in amounts], float(value))
+    """Extend the end of each dimension of a device tensor, exactly. It is tiled, which avoids pad-float32-value."""
+    if len(amounts) > len(x.shape) or any(amount < 0 for amount in amounts):
+        raise BadInputError(f"cannot extend {list(x.shape)} by {list(amounts)}")
+    return api(x).pad(tiled(x), [(0, int(amount)) for amount in amounts], float(value))
 
 
 def key_mask(valid: Any) -> np.ndarray:

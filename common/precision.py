@@ -9,12 +9,46 @@ from typing import Any
 import numpy as np
 
 from ttport.common.files import read_json, write_text
+from ttport.common.formats import FLOAT_FORMATS as FLOAT_FORMATS
 from ttport.rules.errors import BadInputError
 
 PLAN_FORMAT = 1
 FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")
-FLOAT_FORMATS = ("float32", "bfloat16", "bfloat8_b", "bfloat4_b")
-_LOSS_PER_CUT = 2**-11 * 0.72  # half a unit of the 11th bit, over an average significand
+
+# Significant bits: those of each format, and those that the matrix unit reads.
+_FORMAT_BITS = {"float32": 24, "bfloat16": 8}
+TERM_BITS = 11  # of a term of a sum, and of a product's left operand
+_SHORT_LEFT_BITS = 7  # of the left operand, below HiFi3
+_RIGHT_BITS, _LOFI_RIGHT_BITS = 10, 5
+_MEAN_INVERSE_SIGNIFICAND = 0.72  # 1 / (2 ln 2), for values that are spread evenly on a log scale
+
+
+def _truncation_loss(held: int, kept: int) -> float:
+    """The share of a value with ``held`` bits that is lost, on average, by keeping its first ``kept``."""
+    return (2.0**-kept - 2.0**-held) * _MEAN_INVERSE_SIGNIFICAND
+
+
+_LOSS_PER_CUT = 2.0**-TERM_BITS * _MEAN_INVERSE_SIGNIFICAND  # half a unit of the last bit that is kept
+
+
+def _rounded(values: np.ndarray, bits: int) -> np.ndarray:
+    """float32 values to so many significant bits, with ties away from zero."""
+    dropped = _FORMAT_BITS["float32"] - bits
+    half, kept = np.uint32(2 ** (dropped - 1)), np.uint32(2**32 - 2**dropped)
+    nearest = ((values.view(np.uint32) + half) & kept).view(np.float32)
+    return np.where(np.isfinite(values), nearest, values)
+
+
+def _rounded_in_balance(rows: np.ndarray, bits: int) -> np.ndarray:
+    """As ``_rounded``, but each row keeps its sum: from the largest down, a value takes on what the others lost."""
+    result, owed = np.empty_like(rows), np.zeros(len(rows), np.float32)
+    every_row = np.arange(len(rows))
+    for places in np.argsort(-np.abs(rows), axis=1, kind="stable").T:
+        values = rows[every_row, places]
+        quarter_step = np.spacing(np.abs(values)) * 2 ** (_FORMAT_BITS["float32"] - bits - 2)
+        result[every_row, places] = nearest = _rounded(values + owed.clip(-quarter_step, quarter_step), bits)
+        owed += values - nearest
+    return result
 
 
 @dataclass(frozen=True)
@@ -45,30 +79,46 @@ class Precision:
         """The format of biases and norm parameters, which are too small to be worth a block format."""
         return "float32" if self.weights == "float32" else "bfloat16"
 
+    @property
+    def _reads_short_operands(self) -> bool:
+        return self.fidelity in ("LoFi", "HiFi2")
+
     def growth(self, cuts: int, products: int = 0) -> float:
         """What makes up for cutting float32 activations to 11 bits so many times; a cut to 10 bits counts twice.
 
         Below HiFi3, each of the ``products`` also cuts its left operand to 7 bits.
         """
-        wide, short = self.activations == "float32", self.fidelity in FIDELITIES[:2]
-        return 1 + (cuts * wide + products * short * (15 if wide else 8)) * _LOSS_PER_CUT
+        wide = self.activations == "float32"
+        lost_in_cuts = cuts * _LOSS_PER_CUT if wide else 0.0
+        operand_bits = TERM_BITS if wide else _FORMAT_BITS["bfloat16"]
+        lost_in_a_product = _truncation_loss(operand_bits, _SHORT_LEFT_BITS) if self._reads_short_operands else 0.0
+        return 1 + lost_in_cuts + products * lost_in_a_product
 
-    def prepared(self, weights: np.ndarray, cuts: int = 0, bits: int = 10) -> np.ndarray:
+    def prepared(self, weights: np.ndarray, cuts: int = 0, bits: int = _RIGHT_BITS) -> np.ndarray:
         """float32 weights as they should be uploaded, for an op that cuts float32 values to 11 bits ``cuts`` times.
 
         The matrix unit truncates what it reads, which shrinks every layer's output. The errors add up where random
         ones would cancel, so the weights are grown by the expected loss, and rounded to the ``bits`` that it reads:
         10 for the right operand of a product, or 5 at LoFi, and 11 for a term of a sum.
         """
-        multiplied = bits == 10
-        if self.weights != "float32" and not (multiplied and self.fidelity in FIDELITIES[:2]):
+        is_operand, is_float32 = bits == _RIGHT_BITS, self.weights == "float32"
+        if not (is_float32 or (is_operand and self._reads_short_operands)):
             return weights
-        grown = np.multiply(weights, self.growth(cuts, multiplied), dtype=np.float32)
-        if self.weights != "float32" and self.fidelity != "LoFi":
-            return grown
-        dropped = np.uint32(24 - (5 if multiplied and self.fidelity == "LoFi" else bits))
-        halves = grown.view(np.uint32) + (np.uint32(1) << dropped - np.uint32(1))
-        return np.where(np.isfinite(weights), (halves >> dropped << dropped).view(np.float32), weights)
+        grown = np.multiply(weights, self.growth(cuts, products=1 if is_operand else 0), dtype=np.float32)
+        if is_operand and self.fidelity == "LoFi":
+            return _rounded(grown, _LOFI_RIGHT_BITS)
+        return _rounded(grown, bits) if is_float32 else grown  # the upload rounds the narrower formats
+
+    def multiplier(self, weights: np.ndarray, has_bias: bool, balanced: bool = False) -> np.ndarray:
+        """``prepared`` for a linear layer or a convolution. It cuts its input, and its sum before a bias is added.
+
+        ``balanced`` rounds float32 weights so that each output's keep their sum.
+        """
+        cuts = 2 if has_bias else 1
+        if not balanced or self.weights != "float32" or self.fidelity == "LoFi":
+            return self.prepared(weights, cuts)
+        grown = np.multiply(weights, self.growth(cuts, products=1), dtype=np.float32)
+        return _rounded_in_balance(grown.reshape(len(grown), -1), _RIGHT_BITS).reshape(grown.shape)
 
     def compute_config(self, ttnn: Any, packer_l1_acc: bool = False) -> Any:
         return ttnn.WormholeComputeKernelConfig(
@@ -90,6 +140,9 @@ class Plan:
 
     default: Precision = ACCURATE
     layers: Mapping[str, Precision] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layers", dict(self.layers))  # the caller may change its own
 
     def __getitem__(self, name: str) -> Precision:
         while name and name not in self.layers:

@@ -12,7 +12,7 @@ from ttport.common.attention import MultiHeadAttention
 from ttport.common.conv import Conv2d
 from ttport.common.deformable_attention import DeformableAttention
 from ttport.common.linear import Linear
-from ttport.common.norm import LayerNorm
+from ttport.common.norm import LayerNorm, PreciseLayerNorm
 from ttport.common.precision import Plan, Precision
 from ttport.common.tensors import Device, Tensor
 from ttport.common.weights import fold_batch_norm
@@ -81,14 +81,20 @@ class Scope:
     def linear(self, relu: bool = False) -> Linear:
         return self._inspected(Linear(self.device, *self.parameters(), relu=relu, precision=self.precision), relu=relu)
 
-    def conv(self, norm: "Scope | None" = None, **options: Any) -> Conv2d:
-        """With the batch norm that follows it folded in."""
-        parameters = fold_batch_norm(self.weights, self.name, norm.name) if norm else self.parameters()
+    def conv(self, norm: "Scope | None" = None, *, epsilon: float = 1e-5, **options: Any) -> Conv2d:
+        """With the batch norm that follows it folded in. No checkpoint holds that norm's ``epsilon``."""
+        parameters = fold_batch_norm(self.weights, self.name, norm.name, epsilon) if norm else self.parameters()
         built = Conv2d(self.device, *parameters, precision=self.precision, **options)
         return self._inspected(built, norm.name if norm else None, built.relu)
 
     def layer_norm(self, epsilon: float = 1e-5) -> LayerNorm:
         return self._inspected(LayerNorm(self.device, *self.parameters(), epsilon=epsilon, precision=self.precision))
+
+    def precise_layer_norm(self, epsilon: float = 1e-5) -> LayerNorm | PreciseLayerNorm:
+        """``layer_norm`` where the plan's activations are too narrow to gain from more."""
+        if self.precision.activations != "float32":
+            return self.layer_norm(epsilon)
+        return self._inspected(PreciseLayerNorm(self.device, *self.parameters(), epsilon=epsilon))
 
     def mlp(self) -> Callable[[Tensor], Tensor]:
         """The linear layers under ``layers``, with a ReLU after all but the last."""

@@ -1,4 +1,7 @@
-"""C1: moving arrays to and from a device, and between layouts and formats, without losing bits."""
+"""C1: moving arrays to and from a device, and between layouts and formats, without losing bits.
+
+Every function takes a tensor in any sharding. Many of ttnn's ops are wrong on some, so they get an interleaved copy.
+"""
 
 import math
 import sys
@@ -8,9 +11,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ttport.common.memory import place
+from ttport.common.formats import BLOCK_FORMATS, FLOAT_FORMATS, Named, format_name, layout_name, storable
+from ttport.common.memory import interleaved, place
 from ttport.rules.errors import BadInputError
 from ttport.targets import api as api
+from ttport.targets.mesh import is_replicated
 from ttport.targets.transfer import host_tensor, to_numpy
 
 TILE = 32
@@ -40,55 +45,83 @@ def same_kind(array: np.ndarray, given: Any, keep_dtype: bool = False) -> Any:
     return result.to(given) if keep_dtype else result if given.is_cpu else result.to(given.device)
 
 
-def on_host(data: Any, device: Device, dtype: str = "bfloat16", layout: str = "tile") -> Tensor:
+def on_host(data: Any, device: Device, dtype: str | Named = "bfloat16", layout: str | Named = "tile") -> Tensor:
     """A tensor of ``device``'s module that is still on the host. ``layout`` is "tile" or "row_major"."""
-    ttnn = api(device)
-    array = as_array(data).astype(np.int32 if "int" in dtype else np.float32, copy=False)
+    ttnn, dtype, layout = api(device), format_name(dtype), layout_name(layout)
+    if dtype in BLOCK_FORMATS and layout != "tile":
+        raise BadInputError(f"{dtype} exists in tiles only")
+    array = storable(as_array(data), dtype)
     return host_tensor(ttnn, array, getattr(ttnn, dtype), getattr(ttnn, f"{layout.upper()}_LAYOUT"))
 
 
-def upload(data: Any, device: Device, dtype: str = "bfloat16", layout: str = "tile") -> Tensor:
-    """Round to ``dtype`` (nearest, ties to even), pad with zeros to whole tiles, and copy to the device's DRAM."""
-    array = as_array(data)
-    if dtype != "float32" and np.isnan(array).any():
-        raise BadInputError(f"the data holds NaN, which the device reads as a number in {dtype} (nan-becomes-infinity)")
-    return api(device).to_device(on_host(array, device, dtype, layout), device)
+def upload(data: Any, device: Device, dtype: str | Named = "bfloat16", layout: str | Named = "tile") -> Tensor:
+    """Round to ``dtype`` (nearest, ties to even), pad with zeros to whole tiles, and copy to the device's DRAM.
+
+    Values outside the format's range are refused. On a mesh, every chip gets a copy.
+    """
+    return api(device).to_device(on_host(data, device, dtype, layout), device)
 
 
 def download(tensor: Tensor) -> np.ndarray:
-    """float32 for every float format and int64 for every integer one, without the tile padding."""
-    return to_numpy(tensor)
+    """float32 for every float format and int64 for every integer one, without the tile padding.
+
+    The shares of a tensor that is split over a mesh are joined along dimension 0. Of copies, it gives one.
+    """
+    values = to_numpy(tensor)
+    return values[: tensor.shape[0]] if is_replicated(tensor) else values
+
+
+def is_empty(x: Tensor) -> bool:
+    return 0 in tuple(x.shape)
+
+
+def empty(like: Tensor, shape: Sequence[int], dtype: str | Named) -> Tensor:
+    """The tiled result of an op on no rows, which ttnn's kernels cannot run on."""
+    ttnn = api(like)
+    return ttnn.empty(list(shape), getattr(ttnn, format_name(dtype)), ttnn.TILE_LAYOUT, like.device())
 
 
 def _in_layout(x: Tensor, layout: Any) -> Tensor:
+    x = interleaved(x)
     if x.layout == layout:
         return x
-    placed = x.device() is not None and not x.is_sharded()
-    return api(x).to_layout(x, layout, memory_config=place(x) if placed else None)
+    return api(x).to_layout(x, layout, memory_config=None if x.device() is None else place(x))
 
 
 def tiled(x: Tensor) -> Tensor:
+    """In tiles, and interleaved."""
     return _in_layout(x, api(x).TILE_LAYOUT)
 
 
 def row_major(x: Tensor) -> Tensor:
+    """In rows, and interleaved."""
     return _in_layout(x, api(x).ROW_MAJOR_LAYOUT)
 
 
 def zero_padding(x: Tensor) -> Tensor:
-    """Clear the tile padding, in place. Many ops leave values there."""
-    padded = x.layout == api(x).TILE_LAYOUT and tuple(x.shape) != tuple(x.padded_shape)
-    return api(x).fill_implicit_tile_padding(x, 0) if padded else x
+    """Clear the tile padding, in place. Many ops leave values there. The result is interleaved."""
+    ttnn, cleared = api(x), interleaved(x)
+    if x.layout != ttnn.TILE_LAYOUT or tuple(x.shape) == tuple(x.padded_shape) or is_empty(x):
+        return cleared
+    cleared = ttnn.fill_implicit_tile_padding(cleared, 0)
+    if x.is_sharded():
+        ttnn.copy(cleared, x)
+    return cleared
 
 
-def cast(x: Tensor, dtype: str) -> Tensor:
-    """As torch's ``to``: floats are rounded to floats, and truncated to integers."""
-    ttnn = api(x)
-    if x.dtype == getattr(ttnn, dtype):
+def cast(x: Tensor, dtype: str | Named) -> Tensor:
+    """As torch's ``to``, exactly: floats are rounded to floats, and truncated to integers.
+
+    bfloat8_b is within 1% of the values, as relative RMS error.
+    """
+    ttnn, x, dtype = api(x), interleaved(x), format_name(dtype)
+    if format_name(x.dtype) == dtype:
         return x
-    if dtype == "uint16" and "INT" not in x.dtype.name:  # avoids uint16-cast-rounds
+    if is_empty(x):
+        return empty(x, x.shape, dtype)
+    if dtype == "uint16" and format_name(x.dtype) in FLOAT_FORMATS:  # avoids uint16-cast-rounds
         x = ttnn.floor(x)
-    if dtype.endswith("_b"):  # avoids block-format-padding
+    if dtype in BLOCK_FORMATS:  # avoids block-format-padding
         x = zero_padding(tiled(x))
     return ttnn.typecast(x, getattr(ttnn, dtype))
 
@@ -103,7 +136,7 @@ def compare(x: Tensor, op: str, threshold: float) -> Tensor:
         stored, upwards = np.array(threshold).astype(kind), {"lt": True, "ge": True, "le": False, "gt": False}[op]
     if float(stored) < threshold if upwards else float(stored) > threshold:
         stored = np.nextafter(stored, np.array(np.inf if upwards else -np.inf, kind))
-    return getattr(api(x), op)(x, float(stored))
+    return getattr(api(x), op)(interleaved(x), float(stored))
 
 
 def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
@@ -117,35 +150,71 @@ def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
     return ttnn.permute(x, [[*leading, rank - 1, wanted[-1]].index(dim) for dim in wanted])
 
 
+def _joined_shape(tensors: Sequence[Tensor], dim: int) -> list[int]:
+    shape = list(tensors[0].shape)
+    shape[dim] = sum(x.shape[dim] for x in tensors)
+    return shape
+
+
 def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     """Tiled. float32 rows that end inside a tile are joined as columns, which avoids float32-concat."""
-    ttnn, tensors, rank = api(tensors[0]), [tiled(x) for x in tensors], len(tensors[0].shape)
-    *leading, _, width = (1, *tensors[0].shape)[-max(rank, 2) :]
-    shape, unaligned = list(tensors[0].shape), any(x.shape[dim] % TILE for x in tensors)
-    shape[dim] = sum(x.shape[dim] for x in tensors)
-    if unaligned and dim % rank == rank - 2 and (rows := math.gcd(*(x.shape[dim] for x in tensors))) >= TILE // 2:
+    ttnn, shape = api(tensors[0]), _joined_shape(tensors, dim)
+    if 0 in shape:
+        return empty(tensors[0], shape, tensors[0].dtype)
+    tensors = [tiled(x) for x in tensors if x.shape[dim]]
+    lengths = [x.shape[dim] for x in tensors]
+    unaligned = any(length % TILE for length in lengths)
+    from_the_end = len(shape) - dim % len(shape)
+    if unaligned and from_the_end == 2 and (rows := math.gcd(*lengths)) >= TILE // 2:
         # As stacks of equal pieces they stay in tiles; ttnn would change each one's layout, and the result's.
-        return ttnn.reshape(concat([ttnn.reshape(x, (math.prod(leading), -1, rows, width)) for x in tensors], 1), shape)
-    if tensors[0].dtype != ttnn.float32 or dim % rank != rank - 1 or not unaligned:
+        stacks = [ttnn.reshape(x, (math.prod(shape[:-2]), -1, rows, shape[-1])) for x in tensors]
+        return ttnn.reshape(concat(stacks, 1), shape)
+    if not (unaligned and from_the_end == 1 and tensors[0].dtype == ttnn.float32):
         return ttnn.concat(tensors, dim, memory_config=place(tensors[0], shape))
-    if rank == 1:
+    if len(shape) == 1:
         return ttnn.reshape(concat([ttnn.reshape(x, (1, -1)) for x in tensors], -1), (-1,))
     return ttnn.transpose(concat([ttnn.transpose(x, -2, -1) for x in tensors], -2), -2, -1)
 
 
+def concat_rows(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    """Row-major tensors, which stay so, along any dimension but the last."""
+    first = tensors[0]
+    if len(tensors) == 1:
+        return first
+    return api(first).concat(list(tensors), dim, memory_config=place(first, _joined_shape(tensors, dim), copies=1))
+
+
 def add_relu(a: Tensor, b: Tensor) -> Tensor:
     """In one op."""
-    ttnn = api(a)
+    ttnn, a, b = api(a), interleaved(a), interleaved(b)
     return ttnn.add(a, b, activations=[ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU)], memory_config=place(a, copies=1))
 
 
 def narrow(x: Tensor, dim: int, start: int, length: int) -> Tensor:
     """As torch's."""
+    size = x.shape[dim]
+    first = start + size if start < 0 else start
+    if not 0 <= first <= first + length <= size:
+        raise BadInputError(f"dimension {dim} of {list(x.shape)} has no {length} entries from {start} on")
+    if length == size:
+        return x
     starts, ends = [0] * len(x.shape), list(x.shape)
-    starts[dim], ends[dim] = start, start + length
-    return x if ends[dim] - start == x.shape[dim] else api(x).slice(x, starts, ends)
+    starts[dim], ends[dim] = int(first), int(first + length)
+    return api(x).slice(interleaved(x), starts, ends)
+
+
+def crop(x: Tensor, *kept: range) -> Tensor:
+    """The entries in these ranges, which may have steps, of the first dimensions of a row-major tensor."""
+    ranges = [*kept, *map(range, tuple(x.shape)[len(kept) :])]
+    shape = [len(entries) for entries in ranges]
+    if shape == list(x.shape):
+        return x
+    starts = [entries[0] for entries in ranges]
+    ends = [entries[-1] + 1 for entries in ranges]
+    steps = [entries.step for entries in ranges]
+    return api(x).slice(x, starts, ends, steps, memory_config=place(x, shape, copies=1))
 
 
 def for_each_image(x: Tensor, batch: int) -> Tensor:
     """Four dimensions with a batch of 1 repeated, or as they are if they have that batch."""
-    return x if x.shape[0] == batch else api(x).repeat(x, (batch, 1, 1, 1))
+    return x if x.shape[0] == batch else api(x).repeat(interleaved(x), (int(batch), 1, 1, 1))

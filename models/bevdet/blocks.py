@@ -68,7 +68,7 @@ class FPN_LSS:
 
     def __call__(self, features: Sequence[FeatureMap]) -> FeatureMap:
         fine, coarse = (features[level] for level in self.levels)
-        x = fine.holding(concat([fine.tensor, self.up(coarse).tensor], -1))
+        x = fine.holding(concat([fine.flat, self.up(coarse).flat], -1))
         for layer in (*self.conv, *self.up2):
             x = layer(x)
         return self.scope.tap(x)

@@ -38,7 +38,7 @@ class Embeddings:
 
     def __call__(self, x: FeatureMap) -> Tensor:
         ttnn, patch, side, windows = api(x.stored), self.config.patch, self.config.side, self.config.windows
-        patches = swap_blocks(row_major(x.tensor), x.batch * side, patch, side, patch * 3)
+        patches = swap_blocks(row_major(x.flat), x.batch * side, patch, side, patch * 3)
         patches = swap_blocks(patches, x.batch * windows, side // windows, windows, -1)
         patches = ttnn.reshape(patches, (x.batch, windows**2, -1, patch * patch * 3))
         patches = ttnn.pad(patches, [(0, 0), (0, 0), (1, 0), (0, 0)], 0.0)  # the class tokens' places
@@ -93,7 +93,7 @@ class ConvNormSilu:
         self.norm = (scope / "norm").layer_norm(epsilon)
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        return x.holding(api(x.stored).silu(self.norm(self.conv(x).tensor)))
+        return x.holding(api(x.stored).silu(self.norm(self.conv(x).flat)))
 
 
 class Projector:
@@ -108,13 +108,13 @@ class Projector:
         self.layer_norm = (scope / "layer_norm").layer_norm(1e-6)
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        parts = [self.conv1(x).tensor]
+        parts = [self.conv1(x).flat]
         half = parts[0].shape[-1] // 2
         x = x.holding(narrow(parts[0], -1, half, half))
         for conv1, conv2 in self.bottlenecks:
             x = conv2(conv1(x))
-            parts.append(x.tensor)
-        return self.scope.tap(x.holding(self.layer_norm(self.conv2(x.holding(concat(parts, -1))).tensor)))
+            parts.append(x.flat)
+        return self.scope.tap(x.holding(self.layer_norm(self.conv2(x.holding(concat(parts, -1))).flat)))
 
 
 def refine(boxes: Tensor, deltas: Tensor) -> Tensor:
@@ -179,7 +179,7 @@ class RfDetr:
         self.class_embed, self.bbox_embed = (scope / "class_embed").linear(), (scope / "bbox_embed").mlp()
 
     def __call__(self, images: FeatureMap) -> dict[str, Tensor]:
-        ttnn, features = api(images.stored), self.projector(self.backbone(images)).tensor
+        ttnn, features = api(images.stored), self.projector(self.backbone(images)).flat
         memory = ttnn.reshape(tiled(features), (images.batch, 1, -1, features.shape[-1]))
         patches, planes = self.select(memory)
 

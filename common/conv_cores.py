@@ -1,0 +1,79 @@
+"""How a convolution is spread over the cores, and how much of each core's L1 it then needs."""
+
+import math
+from dataclasses import dataclass
+
+from ttport.common.memory import RESERVE
+from ttport.common.padding import ceil_to_nearest
+from ttport.common.pieces import CorePixels, Extent
+from ttport.common.tensors import TILE
+from ttport.common.window import Window
+
+_WEIGHT_BYTES_PER_CORE = 200_000  # for one row of the kernel; ttnn may hold all its rows
+_MOST_PARTS = 8  # every board has this many columns of cores, so all of them sum in one order
+_BLOCK_TILES = 4  # the most tiles of pixels that a core works on at once
+_VALUE_BYTES = 4  # every activation counts as float32, which errs on the safe side
+_ROW_ALIGNMENT = 8  # channels, of a row-major input
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Narrow layers give every core some pixels. Wide ones do so to each row of cores, whose columns take channels."""
+
+    window: Window
+    in_channels: int
+    out_channels: int
+    weight_bytes: int  # of one value
+    grid: tuple[int, int]  # columns and rows of cores
+
+    @property
+    def parts(self) -> int:
+        """Over how many cores the channels are split: one, unless the weights are too large for it."""
+        kernel_row = self.window.columns.kernel * self.in_channels * ceil_to_nearest(self.out_channels)
+        if kernel_row * self.weight_bytes <= _WEIGHT_BYTES_PER_CORE:
+            return 1
+        choices = range(1, min(_MOST_PARTS, self.grid[0]) + 1)
+        for_outputs = [n for n in choices if self.out_channels % (TILE * n) == 0]
+        for_both = [n for n in for_outputs if n in (2, 4, 8) and self.in_channels % (TILE * n) == 0]
+        return max(for_both or for_outputs, default=1)  # zero channels make any input split as the output does
+
+    @property
+    def _pixel_cores(self) -> int:
+        columns, rows = self.grid
+        return rows if self.parts > 1 else columns * rows
+
+    def _tiles_per_core(self, extent: Extent) -> int:
+        return math.ceil(extent.tiles / self._pixel_cores)
+
+    def busy_rows(self, extent: Extent) -> int:
+        """The rows of cores that get pixels, in a wide layer."""
+        return math.ceil(extent.tiles / self._tiles_per_core(extent))
+
+    def block_tiles(self, extent: Extent) -> int:
+        """In a narrow layer it is one: a larger block would leave some cores without pixels."""
+        if self.parts == 1:
+            return 1
+        even = [n for n in range(2, _BLOCK_TILES + 1) if self._tiles_per_core(extent) % n == 0]
+        return max((n for n in even if self.fits(extent, block_tiles=n)), default=1)
+
+    def fits(self, extent: Extent, *, tiled: bool = True, sharded: bool = False, block_tiles: int = 1) -> bool:
+        """Whether the L1 that helpers keep free is enough for an output of this size, from such an input."""
+        pixels = CorePixels.of(self.window, extent, self._pixel_cores)
+        alignment = TILE if tiled or self.parts > 1 else _ROW_ALIGNMENT
+        inputs = ceil_to_nearest(math.ceil(self.in_channels / self.parts), alignment)
+        outputs = ceil_to_nearest(self.out_channels // self.parts)
+        kernel_row = ceil_to_nearest(self.window.columns.kernel * inputs)
+
+        keeps_all_weights = self.parts == 1 and pixels.outputs > TILE
+        kernel_rows = self.window.rows.kernel if keeps_all_weights else 1
+        weights = kernel_rows * kernel_row * outputs * self.weight_bytes
+        bias = TILE * outputs * self.weight_bytes
+        patch_copies = 3 if self.parts > 1 else 2  # as rows, as tiles, and as tiles from another core
+        patches = patch_copies * block_tiles * TILE * kernel_row * _VALUE_BYTES
+        sums_and_result = 2 * pixels.outputs * outputs * _VALUE_BYTES
+        working = weights + bias + patches + sums_and_result
+
+        shard = pixels.inputs * inputs * _VALUE_BYTES
+        halo = 0 if self.window.is_pointwise else pixels.with_halo * inputs * _VALUE_BYTES
+        # ttnn frees a shard of its own making once it has the halo, but not its caller's.
+        return halo + (shard + working if sharded else max(shard, working)) <= RESERVE
