@@ -1,7 +1,6 @@
 """DETR on a TT device. Sequences are ``[batch, 1, length, width]``."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -12,6 +11,8 @@ from ttport.common.position import sine_positions
 from ttport.common.scope import Scope
 from ttport.common.tensors import Tensor, add_relu, api, upload
 from ttport.models.detr.config import DetrConfig
+
+_SIZES_KEPT = 16  # of images whose constants stay on the device, for traces; each takes about 1 MB
 
 
 class Bottleneck:
@@ -26,12 +27,12 @@ class Bottleneck:
     def __call__(self, x: FeatureMap) -> FeatureMap:
         shortcut = self.downsample(x) if self.downsample else x
         x = self.conv3(self.conv2(self.conv1(x)))
-        return x.holding(add_relu(x.tensor, shortcut.tensor))
+        return x.holding(add_relu(x.flat, shortcut.flat))
 
 
 class ResNet:
     def __init__(self, scope: Scope) -> None:
-        self.stem = (scope / "conv1").conv(scope / "bn1", relu=True, stride=2, padding=3)
+        self.stem = (scope / "conv1").conv(scope / "bn1", relu=True, stride=2, padding=3, balanced=True)
         self.layers = []
         for layer, stride in (
             (scope / "layer1", 1),
@@ -55,9 +56,9 @@ class EncoderLayer:
     def __init__(self, scope: Scope, heads: int) -> None:
         self.scope = scope
         self.self_attn = (scope / "self_attn").attention(heads)
-        self.self_attn_layer_norm = (scope / "self_attn_layer_norm").layer_norm()
+        self.self_attn_layer_norm = (scope / "self_attn_layer_norm").precise_layer_norm()
         self.fc1, self.fc2 = (scope / "fc1").linear(relu=True), (scope / "fc2").linear()
-        self.final_layer_norm = (scope / "final_layer_norm").layer_norm()
+        self.final_layer_norm = (scope / "final_layer_norm").precise_layer_norm()
 
     def attend_to_self(self, x: Tensor, positions: Tensor, mask: Tensor | None = None) -> Tensor:
         located = x + positions
@@ -71,7 +72,7 @@ class DecoderLayer(EncoderLayer):
     def __init__(self, scope: Scope, heads: int) -> None:
         super().__init__(scope, heads)
         self.encoder_attn = (scope / "encoder_attn").attention(heads)
-        self.encoder_attn_layer_norm = (scope / "encoder_attn_layer_norm").layer_norm()
+        self.encoder_attn_layer_norm = (scope / "encoder_attn_layer_norm").precise_layer_norm()
 
     def attend_to_image(
         self, x: Tensor, positions: Tensor, keys: Tensor, memory: Tensor, mask: Tensor | None
@@ -86,19 +87,20 @@ class Detr:
         self.input_projection = (scope / "input_projection").conv()
         self.encoder = [EncoderLayer(layer, config.encoder_heads) for layer in (scope / "encoder.layers").numbered()]
         self.decoder = [DecoderLayer(layer, config.decoder_heads) for layer in (scope / "decoder.layers").numbered()]
-        self.layernorm = (scope / "decoder.layernorm").layer_norm()
+        self.layernorm = (scope / "decoder.layernorm").precise_layer_norm()
         self.classifier = (scope / "class_labels_classifier").linear()
         self.bbox_predictor = (scope / "bbox_predictor").mlp()
-        self.constants = functools.lru_cache(1)(self._constants)
+        self.encoder_dtype, self.decoder_dtype = (scope.plan[part].activations for part in ("encoder", "decoder"))
+        queries = scope["query_position_embeddings.weight"]
+        self.query_positions = upload(queries[None, None], scope.device, self.decoder_dtype)
+        self.constants = functools.lru_cache(_SIZES_KEPT)(self._constants)
 
-    def _constants(self, batch: int, height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The pixels' positions, the queries' positions, and the queries' first state."""
-        device, queries = self.scope.device, self.scope["query_position_embeddings.weight"]
-        encoder, decoder = (self.scope.plan[part].activations for part in ("encoder", "decoder"))
+    def _constants(self, batch: int, height: int, width: int) -> tuple[Tensor, Tensor]:
+        """The pixels' positions, and the queries' first state."""
+        device, (_, _, queries, channels) = self.scope.device, self.query_positions.shape
         return (
-            upload(sine_positions(height, width, queries.shape[1])[None, None], device, encoder),
-            upload(queries[None, None], device, decoder),
-            upload(np.zeros((batch, 1, *queries.shape)), device, decoder),
+            upload(sine_positions(height, width, channels)[None, None], device, self.encoder_dtype),
+            upload(np.zeros((batch, 1, queries, channels)), device, self.decoder_dtype),
         )
 
     def __call__(
@@ -107,17 +109,17 @@ class Detr:
         """Photos on a canvas come with their own positions, and a mask that hides the rest of it."""
         ttnn = api(images.stored)
         features = (self.scope / "input_projection").tap(self.input_projection(self.backbone(images)))
-        whole_grid, query_positions, x = self.constants(*features[1:])
+        whole_grid, x = self.constants(*features[1:])
         positions = whole_grid if positions is None else positions
 
-        memory = ttnn.reshape(features.tensor, (features.batch, 1, math.prod(features[2:]), features.channels))
+        memory = features.tensor
         for layer in self.encoder:
             memory = layer.feed_forward(layer.attend_to_self(memory, positions, mask))
 
         located_memory = memory + positions
         for layer in self.decoder:
-            x = layer.attend_to_self(x, query_positions)
-            x = layer.feed_forward(layer.attend_to_image(x, query_positions, located_memory, memory, mask))
+            x = layer.attend_to_self(x, self.query_positions)
+            x = layer.feed_forward(layer.attend_to_image(x, self.query_positions, located_memory, memory, mask))
         x = self.layernorm(x)
 
         logits = self.classifier(x)  # the last class is "no object"
