@@ -1,12 +1,15 @@
 """Running code that says ``import ttnn`` on any target."""
 
+import contextlib
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ttport.rules.errors import TTPortError
+from ttport.rules.platforms import Platform
 from ttport.targets.devices import Target
 
 
@@ -16,10 +19,27 @@ def provide_ttnn(target: Target, chips: int = 1, traced: bool = False) -> Any:
         target = target.alone()
     if target.name != "emulator":
         return target.import_ttnn(chips, traced)
-    from ttport.emulator import alias
+    from ttport.emulator import alias, defaults
 
     alias.install(target.platform)
+    vars(sys.modules["ttnn"]).update(defaults.process_names(target.platform))
     return sys.modules["ttnn"]
+
+
+@contextlib.contextmanager
+def emulator_as_ttnn(platform: Platform) -> Iterator[None]:
+    """Inside it, ``import ttnn`` gives the emulator, even where real ttnn is installed or imported."""
+    hidden = _forget_ttnn()
+    try:
+        provide_ttnn(Target("emulator", platform))
+        yield
+    finally:
+        _forget_ttnn()
+        sys.modules.update(hidden)
+
+
+def _forget_ttnn() -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name == "ttnn" or name.startswith("ttnn.")}
 
 
 def run(path: Path, arguments: Sequence[str] = ()) -> None:
