@@ -17,6 +17,9 @@ def evaluate(
     target: options.Target = None,
     arch: options.Arch = None,
     release: options.Release = None,
+    board: options.Board = None,
+    grid: options.Grid = None,
+    device_id: options.DeviceId = 0,
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
@@ -24,18 +27,20 @@ def evaluate(
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address, to use its workers.")] = None,
 ) -> None:
     """Measure COCO mAP for a port and its original. An interrupted run resumes when it is started again."""
+    from ttport.common.files import check_folder
     from ttport.models.run import Job
     from ttport.targets import resolve
     from ttport.verify.coco import METRICS, DataSet, average_precisions
     from ttport.verify.evaluate import detect_all
 
-    chosen = resolve(target, arch, release).with_values()
+    chosen = resolve(target, arch, release, board, grid, device_id).with_values()
+    check_folder(out)
     job = Job.of(model, weights, size, precision)
     port = job.load()
     data, pairs = DataSet.read(annotations, port.labels, images), {}
     stated = {photo.path: photo.size for photo in data.photos}
     with progress(len(stated)) as shown:
-        for path, outcome in detect_all(job, port, chosen, list(stated), out, scheduler):
+        for path, outcome in detect_all(job, port, chosen, list(stated), out, scheduler, unrelated=[annotations]):
             shown.advance(path.name)
             if isinstance(outcome, TTPortError):
                 complain(outcome)
