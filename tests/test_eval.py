@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 import pytest
-from test_commands import in_process
+from command_line import in_process
 
 from ttport.common.detections import Detections
 from ttport.common.images import sample_photo
@@ -62,6 +62,8 @@ def test_a_file_as_people_have_it_reads_as_the_clean_one(tmp_path):
         (lambda s: s["annotations"][1].update(image_id=9), "annotation 2 is for image 9"),
         (lambda s: s["annotations"][0].update(bbox=[0, 0, -1, 5]), "annotation 1 has the bbox"),
         (lambda s: [c.update(name="dog") for c in s["categories"]], "no category has a name of the model's"),
+        (lambda s: [a.update(bbox=[0.1, 0.2, 0.5, 0.5]) for a in s["annotations"]], "lies in 0..1"),
+        (lambda s: s.update(annotations=[{**s["annotations"][0], "bbox": [50, 40, 90, 70]}] * 3), "x1, y1, x2, y2"),
         (lambda s: s.update(annotations=None), "not in COCO's format"),
     ],
 )
@@ -69,6 +71,40 @@ def test_a_wrong_file_is_named_with_the_cause(tmp_path, damage, message):
     damage(stored := clean())
     with pytest.raises(BadInputError, match=f"coco.json.*{message}"):
         DataSet.read(saved(tmp_path, stored), LABELS)
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "images"),
+    [
+        ("coco.json", "images/{}.jpg", None),
+        ("coco.json", "images\\{}.jpg", "images"),
+        ("coco.json", "/another/machine/{}.jpg", "images"),
+        ("coco.json", "C:\\data\\images\\{}.jpg", None),
+        ("coco.json", "ROOT/old/{}.jpg", "images"),
+        ("elsewhere/coco.json", "ROOT/images/{}.jpg", None),
+        ("annotations/instances_train.json", "{}.jpg", None),
+    ],
+)
+def test_photos_are_found_as_tools_name_them(file, name, images, tmp_path):
+    stored = clean()
+    for folder in ("images", "old", "elsewhere", "annotations"):
+        (tmp_path / folder).mkdir()
+    for image in stored["images"]:
+        image["file_name"] = name.format(image["id"]).replace("ROOT", str(tmp_path))
+        for folder in ("images", "old"):
+            (tmp_path / folder / f"{image['id']}.jpg").touch()
+    (tmp_path / file).write_text(json.dumps(stored))
+    found = DataSet.read(tmp_path / file, LABELS, images and tmp_path / images)
+    assert [photo.path for photo in found.photos] == [tmp_path / "images" / f"{n}.jpg" for n in (1, 2, 3)]
+
+
+def test_a_missing_photo_never_gets_its_namesake(tmp_path):
+    stored = clean()
+    for image, name in zip(stored["images"], ("a/1.jpg", "b/1.jpg", "1.jpg"), strict=True):
+        image["file_name"] = name
+    (tmp_path / "1.jpg").touch()
+    found = DataSet.read(saved(tmp_path, stored), LABELS)
+    assert [photo.path.exists() for photo in found.photos] == [False, False, True]
 
 
 def test_map_is_pycocotools(data, rng):
@@ -104,7 +140,6 @@ def faces(tmp_path, photos, face_weights):
     return "ultraface-slim", saved(tmp_path, stored), "--weights", face_weights["ultraface-slim"], "--target=emulator"
 
 
-@pytest.mark.filterwarnings("ignore::ttport.common.nms.NmsOverflowWarning")
 def test_a_killed_run_resumes_and_a_bad_photo_loses_nothing(faces, tmp_path):
     arguments, kept = ["eval", *map(str, faces), f"--out={tmp_path / 'kept'}"], tmp_path / "kept"
     with subprocess.Popen([sys.executable, "-m", "ttport.cli", *arguments], stderr=subprocess.DEVNULL) as first:
@@ -125,7 +160,6 @@ def test_a_killed_run_resumes_and_a_bad_photo_loses_nothing(faces, tmp_path):
     assert port == original == 100
 
 
-@pytest.mark.filterwarnings("ignore::ttport.common.nms.NmsOverflowWarning")
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(faces, tmp_path):
     import distributed
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import io
-from collections.abc import Mapping, Sequence
+import os
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from ttport.common.files import read_json
 from ttport.rules.errors import BadInputError
 
 METRICS = ("mAP", "AP50", "AP75", "AP small", "AP medium", "AP large")
+_OVERHANG = 0.05  # of a photo's side: how far an ordinary box may reach past it
 
 
 @dataclass(frozen=True)
@@ -32,29 +35,37 @@ class DataSet:
 
     @classmethod
     def read(cls, path: Path, labels: Mapping[int, str], images: Path | None = None) -> "DataSet":
-        """Without ``images``, the photos are in a folder of that name beside the file, or else beside the file."""
-        stored, beside = read_json(path), path.parent / "images"
-        folder = images or (beside if beside.is_dir() else path.parent)
+        """Without ``images``, the photos are in a folder of that name beside the file, or near the file."""
+        stored, home = read_json(path), path.parent
+        above = home.absolute().parent  # as in COCO's own annotations/instances_val2017.json, beside val2017/
+        nearby = [home / "images", home]
+        if home.absolute().name == "annotations":
+            nearby += [above / path.stem.rpartition("_")[2], above / "images", above]
+        folders = [images] if images else [folder for folder in nearby if folder.is_dir()]
+        if images and not images.is_dir():
+            raise BadInputError(f"{images} is not a folder")
         try:
-            return cls._parse(stored, labels, folder)
+            return cls._parse(stored, labels, folders, prefer_folders=bool(images))
         except KeyError as error:
             raise BadInputError(f"{path} is not in COCO's format: {error} is missing") from None
         except (TypeError, AttributeError):
             raise BadInputError(f"{path} is not in COCO's format, with lists of images and annotations") from None
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise BadInputError(f"{path}: {error}") from None
 
     @classmethod
-    def _parse(cls, stored: Any, labels: Mapping[int, str], folder: Path) -> "DataSet":
+    def _parse(cls, stored: Any, labels: Mapping[int, str], folders: list[Path], prefer_folders: bool) -> "DataSet":
         categories = _by_id(stored["categories"], "categories")
         known = _match(categories, labels)
+        listed = _by_id(stored["images"], "images")
+        paths = _locate({image["file_name"] for image in listed.values()}, folders, prefer_folders)
         photos = {
             key: Photo(
-                folder / image["file_name"].replace("\\", "/"),
+                paths[image["file_name"]],
                 (int(image["width"]), int(image["height"])) if image.get("width") and image.get("height") else None,
                 [],
             )
-            for key, image in _by_id(stored["images"], "images").items()
+            for key, image in listed.items()
         }
         for number, given in enumerate(stored["annotations"], 1):
             image, category, box = _key(given["image_id"]), _key(given["category_id"]), [*map(float, given["bbox"])]
@@ -66,8 +77,51 @@ class DataSet:
                 area, crowd = float(given.get("area") or box[2] * box[3]), int(given.get("iscrowd") or 0)
                 fields = {"id": number, "category_id": known[category], "bbox": box, "area": area, "iscrowd": crowd}
                 photos[image].annotations.append(fields)
+        _check_box_format(photos.values())
         unknown = [str(category.get("name", key)) for key, category in categories.items() if key not in known]
         return cls(list(photos.values()), sorted(set(known.values())), unknown)
+
+
+def _locate(names: Collection[str], folders: list[Path], prefer_folders: bool) -> dict[str, Path]:
+    """Each name's file. Tools write paths from other roots, so leading folders are dropped until one is found.
+
+    An ending that two names share is never used, as it would give one the other's photo.
+    """
+    whole = {name: PurePosixPath(name.replace("\\", "/")) for name in names}
+    uses = Counter(ending for path in set(whole.values()) for ending in _endings(path))
+
+    def find(path: PurePosixPath) -> Path:
+        endings = [ending for ending in _endings(path) if uses[ending] == 1 or ending == path]
+        near = [folder / ending for ending in endings for folder in folders]
+        as_written = folders[0] / path
+        candidates = [*near, as_written] if prefer_folders else [as_written, *near]
+        return next(filter(os.path.isfile, candidates), as_written)
+
+    return {name: find(path) for name, path in whole.items()}
+
+
+def _endings(path: PurePosixPath) -> list[PurePosixPath]:
+    """Relative paths, from the longest down to the file's name."""
+    parts = path.relative_to(path.anchor).parts
+    return [PurePosixPath(*parts[start:]) for start in range(len(parts))]
+
+
+def _check_box_format(photos: Collection[Photo]) -> None:
+    """Boxes in another format would give a low mAP, and no sign of why."""
+    boxes = np.array([annotation["bbox"] for photo in photos for annotation in photo.annotations])
+    if not len(boxes):
+        return
+    if boxes.max() <= 1 + _OVERHANG:
+        raise ValueError("every bbox lies in 0..1, as if normalized; COCO's are x, y, width and height in pixels")
+    sizes = np.array([photo.size or (np.inf, np.inf) for photo in photos for _ in photo.annotations])
+    first, second = boxes[:, :2], boxes[:, 2:]
+    fit_as_corners = ((first <= second) & (second <= sizes + 1)).all()
+    overflowing = np.count_nonzero((first + second > sizes * (1 + _OVERHANG)).any(1))
+    if fit_as_corners and overflowing > max(2, len(boxes) / 4):
+        raise ValueError(
+            f"{overflowing} of {len(boxes)} boxes run off their photos, but all fit as x1, y1, x2, y2;"
+            " COCO's bbox is x, y, width and height"
+        )
 
 
 def _key(value: Any) -> str:
@@ -116,5 +170,7 @@ def average_precisions(photos: Sequence[Photo], labels: Sequence[int], found: Se
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO({"images": images, "categories": categories, "annotations": truths})
         scorer = COCOeval_faster(truth, truth.loadRes(guesses), "bbox")
-        scorer.evaluate(), scorer.accumulate(), scorer.summarize()
+        scorer.evaluate()
+        scorer.accumulate()
+        scorer.summarize()
     return {name: 100 * value if value >= 0 else np.nan for name, value in zip(METRICS, scorer.stats, strict=False)}
