@@ -22,6 +22,9 @@ def probe(
     target: options.Target = None,
     arch: options.Arch = None,
     release: options.Release = None,
+    board: options.Board = None,
+    grid: options.Grid = None,
+    device_id: options.DeviceId = 0,
     out: Annotated[Path, typer.Option(help="Results go to a subfolder named after the target.")] = Path(
         "probe-results"
     ),
@@ -52,12 +55,14 @@ def probe(
     elif check:
         _check(select(probes or []))
     else:
-        _run(select(probes or []), resolve(target, arch, release), out, timeout, keep_outputs)
+        chosen = resolve(target, arch, release, board, grid, device_id).with_known_grid()
+        _run(select(probes or [], chosen.platform), chosen, out, timeout, keep_outputs)
 
 
 def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, keep_outputs: bool) -> None:
     from ttport.probes.kit import campaign
-    from ttport.probes.kit.results import folder_name, recordings
+    from ttport.probes.kit.results import NOT_JUDGED, folder_name, recordings
+    from ttport.probes.kit.runner import BROKEN
     from ttport.rules.platforms import Platform
 
     folder = out / folder_name(target)
@@ -72,7 +77,7 @@ def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, kee
             name,
             score,
             score.emulator or "" if score.equal_to_emulator is None else f"{score.equal_to_emulator:.2%}",
-            (score.message or "")[:70],
+            score.message if score.verdict == BROKEN else (score.message or "")[:70],
         )
         for number, found in results.items()
         for name, score in found.cases.items()
@@ -80,11 +85,15 @@ def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, kee
     print_table(rows, ("probe", "case", "verdict", "emulator's bits", ""))
     print(f"\nResults from {target} are in {printable(folder)}")
     if target.name == "card":
-        nearest = target.platform if target.platform.recorded else Platform(target.platform.arch)
+        nearest = Platform(target.platform.arch, target.platform.followed_release)
         simulated = recordings(nearest)
         if simulated.keys() & results.keys():
             print(f"\nAgainst the simulator's recordings ({nearest}):")
+            if nearest.grid != target.platform.grid:
+                print("The card has another grid, so ops that ttnn splits by it may have other bits.")
             _show_differences(simulated, results, ["simulator", "card"])
+    if any(score.verdict in (BROKEN, NOT_JUDGED) for found in results.values() for score in found.cases.values()):
+        raise typer.Exit(1)
 
 
 def _show_differences(first: dict[str, "Results"], second: dict[str, "Results"], titles: list[str]) -> None:
@@ -99,8 +108,11 @@ def _show_differences(first: dict[str, "Results"], second: dict[str, "Results"],
 
 def _check(probes: list["Probe"]) -> None:
     from ttport.probes.kit import audit, report
+    from ttport.probes.kit.results import recordings
     from ttport.rules.platforms import PLATFORMS
 
+    if unrecorded := [probe.path for probe in probes if probe.number not in recordings(PLATFORMS[0])]:
+        raise TTPortError(f"--check needs recordings, and {unrecorded[0]} has none")
     found = []
     with progress(len(probes)) as shown:
         for probe in probes:

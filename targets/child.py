@@ -153,8 +153,7 @@ def _send_items(sender: Connection, generate: Callable[[], Iterator[Any]]) -> tu
     except (TTPortError, OSError) as error:
         return "error", error
     except Exception as error:
-        from_ttnn = "TT_FATAL" in str(error) or "TT_THROW" in str(error)
-        return "error", TTPortError(f"ttnn: {summary(error)}" if from_ttnn else traceback.format_exc())
+        return "error", TTPortError(f"ttnn: {summary(error)}" if is_from_ttnn(error) else traceback.format_exc())
     return "end", None
 
 
@@ -175,6 +174,10 @@ def _exit_with_parent() -> None:
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
         time.sleep(GRACE)
         os._exit(1)
+
+
+def is_from_ttnn(error: Exception) -> bool:
+    return "TT_FATAL" in str(error) or "TT_THROW" in str(error)
 
 
 def summary(error: Exception) -> str:

@@ -1,12 +1,15 @@
 """A whole run of probes: measure, score, and save."""
 
-import shutil
+import contextlib
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ttport.common.files import check_outputs
 from ttport.probes.kit import runner
 from ttport.probes.kit.probe import Probe
-from ttport.probes.kit.results import Results, folder_name, score
+from ttport.probes.kit.results import RESULTS_FILE, Results, folder_name, score
+from ttport.rules.errors import BadInputError
 from ttport.targets import Target
 
 
@@ -20,6 +23,10 @@ def run(
     on_case: Callable[[str], None] = lambda _: None,
 ) -> dict[str, Results]:
     """Write each probe's results into ``folder``. Until all are written, raw outputs wait there for a resumed run."""
+    for probe in probes:
+        if not re.fullmatch(r"\w[^/\\\0]*", str(probe.number)):
+            raise BadInputError(f"{probe.path} calls its probe {probe.number!r}, which cannot name a file")
+    check_outputs([(folder / f"{probe.number}.json", RESULTS_FILE) for probe in probes])
     outputs = folder / f"outputs-{folder_name(target)}"
     for case in runner.measure(probes, target, outputs, patience):
         on_case(case.name)
@@ -33,6 +40,6 @@ def run(
     if not keep_outputs:
         for path in raw_files:
             path.unlink(missing_ok=True)
-        if outputs.exists() and not any(outputs.glob("*.npz")):  # else another probe's run is still unfinished
-            shutil.rmtree(outputs)
+        with contextlib.suppress(OSError):  # not empty, if another probe's run is still unfinished
+            outputs.rmdir()
     return results

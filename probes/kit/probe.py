@@ -1,24 +1,27 @@
 """A probe is a claim and the cases that test it."""
 
-import ast
-import hashlib
+import functools
 import inspect
 import itertools
+import os
 import runpy
 import sys
-import textwrap
+import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ttport.common.tensors import Device, download
+from ttport.common import sources
+from ttport.common.tensors import Device, as_array, download, is_device_tensor
 from ttport.probes.kit.rig import Outcome, Rig
 from ttport.rules.errors import TTPortError
+from ttport.rules.platforms import Platform
+from ttport.targets.scripts import emulator_as_ttnn
 
+_BUILT_IN = Path(__file__).resolve().parents[1]
 Experiment = Callable[..., Outcome]
 
 
@@ -34,6 +37,7 @@ class Case:
     experiment: Experiment
     arguments: tuple[Any, ...]
     tolerance: float  # the relative RMS error up to which a result is lossy rather than wrong
+    probe: "Probe"
 
     @property
     def name(self) -> str:
@@ -42,16 +46,18 @@ class Case:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with the experiment's code, so that a resumed run never mixes two versions."""
-        body = ast.parse(textwrap.dedent(inspect.getsource(self.experiment))).body[0].body  # type: ignore[attr-defined]
-        return hashlib.sha256(f"{self.name} {[*map(ast.unparse, body)]}".encode()).hexdigest()[:20]
+        """Changes with anything that the experiment may depend on, so that a resumed run never mixes two versions."""
+        return sources.digest([self.probe.fingerprint, self.name])[:20]
 
     def run(self, device: Device) -> Measurement:
         with np.errstate(all="ignore"):
-            result, reference = self.experiment(Rig(device, self.name), *self.arguments)
-        if isinstance(result, np.ndarray):
-            return Measurement(result, np.asarray(reference, np.float64), "float32")
-        return Measurement(download(result), np.asarray(reference, np.float64), result.dtype.name.lower())
+            outcome = self.experiment(Rig(device, self.name), *self.arguments)
+        if not isinstance(outcome, tuple | list) or len(outcome) != 2:
+            raise TypeError("an experiment returns the device's result and the reference")
+        result, reference = outcome[0], as_array(outcome[1]).astype(np.float64)
+        if is_device_tensor(result):
+            return Measurement(download(result), reference, result.dtype.name.lower())
+        return Measurement(as_array(result), reference, "float32")
 
 
 class Probe:
@@ -60,12 +66,20 @@ class Probe:
         self.cases: dict[str, Case] = {}
         self.path = Path(inspect.stack(0)[1].filename).resolve()
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the kit, the probe's file, the modules that it imports, and the data files beside it."""
+        beside = [path for path in sorted(self.path.parent.iterdir()) if path.suffix in sources.SETTINGS_SUFFIXES]
+        data = [sources.file_digest(path) for path in beside if path.is_file()]
+        kit = sources.kit_code("rules", "emulator", "targets", "common", "probes.kit")
+        return sources.digest([kit, self.path.name, sources.imported_code(self.path), data])
+
     def case(self, *rows: Any, tolerance: float = 0.01) -> Callable[[Experiment], Experiment]:
         """Register an experiment once per row of arguments. A row is a list, or one argument alone."""
 
         def register(experiment: Experiment) -> Experiment:
             for row in rows or (list[Any](),):
-                case = Case(experiment, tuple(row) if isinstance(row, list) else (row,), tolerance)
+                case = Case(experiment, tuple(row) if isinstance(row, list) else (row,), tolerance, self)
                 self.cases[case.name] = case
             return experiment
 
@@ -76,28 +90,56 @@ class Probe:
         return self.case(*map(list, itertools.product(*axes)), tolerance=tolerance)
 
     def main(self) -> None:
-        """Run as ``ttport probe THIS_FILE``, with the script's own arguments."""
-        (command,) = entry_points(group="console_scripts", name="ttport")
-        sys.argv[:1] = ["ttport", "probe", str(self.path)]
-        command.load()()
+        """Run as ``ttport probe THIS_FILE``, with the script's own arguments.
+
+        It starts afresh, as the script may have imported ttnn before a target was chosen.
+        """
+        sys.stdout.flush()
+        os.execv(sys.executable, [sys.executable, "-m", "ttport.cli", "probe", str(self.path), *sys.argv[1:]])
+
+
+def own_error(error: BaseException, path: Path) -> str:
+    """An exception in a probe's code, with the last line of that code that it passed."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).is_file()]
+    own = [frame for frame in frames if Path(frame.filename).resolve().parent == path.resolve().parent]
+    where = f"{Path(own[-1].filename).name}:{own[-1].lineno}" if own else path.name
+    return f"{where}: {type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def load(path: Path) -> Probe:
-    probes = [value for value in runpy.run_path(str(path)).values() if isinstance(value, Probe)]
+    """As for a script, the modules beside it can be imported."""
+    folder = path.resolve().parent
+    if folder != _BUILT_IN and sys.path[:1] != [str(folder)]:
+        sys.path.insert(0, str(folder))
+    known = set(sys.modules)
+    try:
+        names = runpy.run_path(str(path))
+    except Exception as error:
+        raise TTPortError(f"cannot load the probe {own_error(error, path)}") from error
+    for name in sys.modules.keys() - known:  # another probe's neighbour may have the same name
+        if getattr(sys.modules[name], "__file__", None) == str(folder / f"{name}.py"):
+            del sys.modules[name]
+    probes = [value for value in names.values() if isinstance(value, Probe)]
     if len(probes) != 1:
         raise TTPortError(f"{path} must define one Probe, and defines {len(probes)}")
     return probes[0]
 
 
 def built_in() -> dict[str, Probe]:
-    probes = [load(path) for path in sorted(Path(__file__).parents[1].glob("p[0-9][0-9]_*.py"))]
+    probes = [load(path) for path in sorted(_BUILT_IN.glob("p[0-9][0-9]_*.py"))]
     return {probe.number: probe for probe in probes}
 
 
-def select(names: Iterable[str]) -> list[Probe]:
-    """Probes by number (P5) or by file; all the built-in ones if none is named."""
-    known = built_in()
+def select(names: Iterable[str], platform: Platform | None = None) -> list[Probe]:
+    """Probes by number (P5) or by file; all the built-in ones if none is named. To a file, ttnn is the emulator."""
+    known, chosen = built_in(), {}
     for name in names:
-        if name.upper() not in known and not Path(name).is_file():
+        if name.upper() in known:
+            probe = known[name.upper()]
+        elif Path(name).is_file():
+            with emulator_as_ttnn(platform or Platform()):
+                probe = load(Path(name))
+        else:
             raise TTPortError(f"{name!r} is neither a probe ({', '.join(known)}) nor a file")
-    return [known.get(name.upper()) or load(Path(name)) for name in names] or list(known.values())
+        chosen[probe.path] = probe
+    return list((chosen or known).values())

@@ -10,19 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ttport.common.files import read_json, write_text
+from ttport.common.files import Kind, read_json, write_text
 from ttport.common.metrics import compare, same_bits, ulps
-from ttport.probes.kit.probe import Case, Measurement
+from ttport.probes.kit.probe import Case, Measurement, own_error
 from ttport.probes.kit.rig import Rig
 from ttport.probes.kit.runner import Raw
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
 from ttport.rules.platforms import CHIPS, Chip, Grid, Platform
 from ttport.targets import Target, api, real
 from ttport.targets.calls import inexact_calls, intercepted
+from ttport.targets.scripts import emulator_as_ttnn
 
 FORMAT_VERSION = 2
 RECORDINGS = Path(__file__).parents[1] / "recordings"
 VERDICTS = ("exact", "lossy", "silently wrong", "refused", "crashed", "hung", "not measured")
+NOT_JUDGED = "not judged"
 _SIGNIFICANT_BITS = {"float32": 24, "bfloat16": 8, "bfloat8_b": 7, "bfloat4_b": 3}
 
 
@@ -97,6 +99,14 @@ def load(path: Path) -> Results:
         raise TTPortError(f"{path} is not a file of probe results") from None
 
 
+def _holds_results(path: Path) -> bool:
+    stored = read_json(path)
+    return isinstance(stored, dict) and stored.keys() >= {"format", "probe", "cases"}
+
+
+RESULTS_FILE = Kind("a probe's results", _holds_results)
+
+
 def _board_of_format_1(target: str, chip: Chip) -> dict[str, object]:
     """It named no board. The simulator and the emulator then had every core, and the mock device the usual ones."""
     grids = {"sim": chip.largest_grid, "emulator": chip.largest_grid, "mock": Platform(chip.name).grid}
@@ -144,7 +154,11 @@ def emulate(case: Case, platform: Platform) -> Emulated | str:
     """The emulator's values or, as a word or a rule's id, why it gives none."""
     device, ops = Target("emulator", platform).open(), set[str]()
     try:
-        with inexact_calls() as inexact, intercepted(api(device), lambda call: ops.add(call.op)):
+        with (
+            emulator_as_ttnn(platform),
+            inexact_calls() as inexact,
+            intercepted(api(device), lambda call: ops.add(call.op)),
+        ):
             measured = case.run(device)
         return Emulated(**vars(measured), ops=frozenset(ops), inexact=frozenset(call.op for call in inexact))
     except DeviceDefectError as error:
@@ -153,6 +167,8 @@ def emulate(case: Case, platform: Platform) -> Emulated | str:
         return "not modelled"
     except RefusedError:
         return "refused"
+    except Exception as error:  # the device's result is worth keeping, whatever the emulator lacks
+        return own_error(error, case.probe.path)
 
 
 def score(case: Case, raw: Raw, target: Target) -> Score:
@@ -165,7 +181,11 @@ def score(case: Case, raw: Raw, target: Target) -> Score:
     if values.shape != reference.shape:
         return Score("silently wrong", f"shape {values.shape}, not {reference.shape}", digest=digest(measured))
 
+    bit_for_bit = {"emulator": emulated} if isinstance(emulated, str) else _against(measured, emulated)
     judged = ~np.isnan(reference)
+    if not judged.any():
+        why = "the reference has no value but NaN"
+        return Score(NOT_JUDGED, why, repeats=raw.repeats, digest=digest(measured), **bit_for_bit)
     values, reference = values[judged], reference[judged]
     with np.errstate(over="ignore"):
         nearest = Rig.rounded(reference, measured.dtype) if measured.dtype in ("float32", "bfloat16") else reference
@@ -181,15 +201,16 @@ def score(case: Case, raw: Raw, target: Target) -> Score:
         bad_values=errors.bad_values or None,
         repeats=raw.repeats,
         digest=digest(measured),
-        **({"emulator": emulated} if isinstance(emulated, str) else _against(measured, emulated)),
+        **bit_for_bit,
     )
 
 
 def _against(measured: Measurement, emulated: Emulated) -> dict[str, Any]:
     if emulated.values.shape != measured.values.shape:
         return {"equal_to_emulator": 0.0}
+    same = same_bits(emulated.values, measured.values)
     found: dict[str, Any] = {
-        "equal_to_emulator": float(same_bits(emulated.values, measured.values).mean()),
+        "equal_to_emulator": float(same.mean()) if same.size else 1.0,
         "ops": " ".join(sorted(emulated.inexact or emulated.ops)),
     }
     if emulated.inexact:
@@ -211,4 +232,5 @@ def differences(first: dict[str, Results], second: dict[str, Results]) -> Iterat
         for name in {**ours, **theirs}:
             a, b = ours.get(name), theirs.get(name)
             if not (a and b and (a.verdict, a.digest) == (b.verdict, b.digest)):
-                yield probe, name, str(a or "absent"), str(b or "absent") + " (other bits)" * (str(a) == str(b))
+                remark = " (other bits)" if str(a) == str(b) else ""
+                yield probe, name, str(a or "absent"), f"{b or 'absent'}{remark}"

@@ -4,6 +4,7 @@ Each raw result is saved as soon as it arrives. A later run on the same folder t
 """
 
 import re
+import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from ttport.common.files import atomic_write
-from ttport.probes.kit.probe import Case, Measurement, Probe, load
-from ttport.rules.errors import NotModelledError, TTPortError
+from ttport.common.tensors import Device
+from ttport.probes.kit.probe import Case, Measurement, Probe, load, own_error
+from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError
 from ttport.targets import Target, close_device
-from ttport.targets.child import ChildDiedError, ChildHungError, in_child, summary
+from ttport.targets.child import ChildDiedError, ChildHungError, in_child, is_from_ttnn, summary
+from ttport.targets.scripts import provide_ttnn
 
 DEFAULT_PATIENCE = 600.0
+BROKEN = "broken"  # the probe's own code raised an error
 # The simulator's own gaps, which say nothing about the op. It lacks Wormhole's float32 path into the accumulator.
 _SIMULATOR_GAP = re.compile(r"(Unsupported|Unimplemented|Untested)Functionality|MissingSpecification|unpack_to_dst=0")
 
@@ -54,7 +58,7 @@ def measure(
     pending = []
     for probe in probes:
         for case in probe.cases.values():
-            if raw_path(folder, case).exists():
+            if (path := raw_path(folder, case)).exists() and read(path).failure != BROKEN:
                 yield case
             else:
                 pending.append((probe.path, case))
@@ -62,11 +66,11 @@ def measure(
         results = in_child(_run_cases, target, [(path, case.name) for path, case in pending], patience=patience)
         next(results)  # a device that does not open is no case's fault
         for raw in _until_death(results):
+            if not pending:  # it died while closing the device
+                break
             _, case = pending.pop(0)
             save(raw_path(folder, case), raw)
             yield case
-            if not pending:
-                break
 
 
 def _until_death(results: Iterator[Raw]) -> Iterator[Raw]:
@@ -79,20 +83,35 @@ def _until_death(results: Iterator[Raw]) -> Iterator[Raw]:
 
 
 def _run_cases(target: Target, wanted: list[tuple[Path, str]]) -> Iterator[Raw | None]:
+    device = target.open()  # first, so that a probe's own "import ttnn" gives this target
+    if target.name == "emulator":
+        provide_ttnn(target)
     probes = {path: load(path) for path in {path for path, _ in wanted}}
-    device = target.open()
     yield None
     for path, name in wanted:
-        yield run_case(probes[path].cases[name], device)
+        if name in probes[path].cases:
+            yield run_case(probes[path].cases[name], device)
+        else:
+            yield Raw(failure=BROKEN, message="its arguments print differently in each process; give plain values")
         device.clear_program_cache()  # cached convolutions hold device memory, which later cases would miss
     close_device(device)
 
 
-def run_case(case: Case, device: object) -> Raw:
+def run_case(case: Case, device: Device) -> Raw:
     try:
         first, second = case.run(device), case.run(device)
     except NotModelledError as error:
         return Raw(failure="not measured", message=summary(error))
-    except (RuntimeError, TTPortError) as error:
-        return Raw(failure="refused", message=summary(error))
+    except Exception as error:
+        if _is_refusal(error):
+            return Raw(failure="refused", message=summary(error))
+        return Raw(failure=BROKEN, message=own_error(error, case.probe.path))
     return Raw(first, repeats=np.array_equal(first.values, second.values, equal_nan=True))
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether ttnn or the emulator raised it. torch's errors are of the same types."""
+    if isinstance(error, RefusedError | DeviceDefectError) or is_from_ttnn(error):
+        return True
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(module.startswith("ttnn.") for module in modules)
