@@ -15,7 +15,7 @@ HUB_FILES = ("config.json", "preprocessor_config.json", "*processor_config.json"
 
 @dataclass(frozen=True)
 class Settings:
-    """One JSON object. As in transformers, null means the default."""
+    """One JSON object. Null means the default; but as in transformers, for a flag it means false."""
 
     source: object
     stored: Mapping[str, Any]
@@ -54,7 +54,7 @@ class Settings:
         return Settings(f"{key} in {self.source}", inner)
 
     def flag(self, key: str, default: bool) -> bool:
-        if (value := self.get(key, default)) not in (True, False):
+        if (value := self.stored.get(key, default)) not in (True, False, None):
             raise self.refusal(key, "it must be true or false")
         return bool(value)
 
@@ -113,7 +113,8 @@ def require_plain_resize(images: Settings) -> None:
     """Refuse a processor that would crop, pad or keep the photo's size."""
     if "Detr" not in str(images.get("image_processor_type", "Detr")):
         raise images.refusal("image_processor_type", "this port needs one of DETR's family")
-    images.require(do_resize=True)
+    if not images.flag("do_resize", True):
+        raise images.refusal("do_resize", "this port needs True")
     if images.flag("do_pad", True):
         images.require(pad_size=None)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, features
 
 from ttport.common import images
 from ttport.common.files import atomic_write
@@ -96,3 +96,22 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         file.write(b"half")
         raise KeyboardInterrupt
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("results.json", "old")]
+
+
+def test_everything_in_a_folder_is_run_or_named(tmp_path):
+    grey = Image.new("RGB", (8, 8), "grey")
+    readable = {"a.gif": "GIF", "b.jfif": "JPEG", "c.JPE": "JPEG", "no suffix": "PNG", "odd.dat": "JPEG"}
+    if features.check("avif"):
+        readable["d.avif"] = "AVIF"
+    for name, kind in {**readable, ".hidden.jpg": "JPEG"}.items():
+        grey.save(tmp_path / name, kind)
+    (tmp_path / "phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    (tmp_path / "lost.jpg").symlink_to("nowhere")
+    (tmp_path / "notes\n.txt").write_text("text")
+    (tmp_path / "more.jpg").mkdir()
+    with pytest.warns(UserWarning, match=r"left out of .*: '.hidden.jpg', 'more.jpg/', 'notes\\n.txt'$"):
+        found = images.find_photos([tmp_path])
+    assert {path.name for path in found} == {*readable, "phone.HEIC", "lost.jpg"}
+    assert all(load_image(tmp_path / name).size == (8, 8) for name in readable)
+    with pytest.raises(BadInputError, match=r"phone.HEIC.*save it as JPEG"):
+        load_image(tmp_path / "phone.HEIC")

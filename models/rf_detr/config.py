@@ -208,10 +208,10 @@ def _from_transformers(model: Settings, weights: Weights, shapes: Shapes) -> Ite
     yield from _counts(backbone, windows="num_windows", backbone_heads="num_attention_heads")
     yield Stated("projector_epsilon", model.positive("layer_norm_eps", 1), model, "layer_norm_eps")
     yield Stated("backbone_epsilon", backbone.positive("layer_norm_eps", 1), backbone, "layer_norm_eps")
-    for key in ("out_indices", "out_features"):
-        if key in backbone:
-            yield (stages := _stages(backbone, key, shapes))
-            backbone.require(window_block_indexes=[n for n in range(max(stages.value)) if n not in stages.value])
+    taken = [_stages(backbone, key, shapes) for key in ("out_indices", "out_features") if key in backbone]
+    yield from taken
+    if stages := _agreed(taken).get("stages"):
+        backbone.require(window_block_indexes=[n for n in range(max(stages)) if n not in stages])
     if labels := model.labels(shapes.classes):
         yield Stated("labels", labels, model, "id2label")
 
@@ -219,6 +219,8 @@ def _from_transformers(model: Settings, weights: Weights, shapes: Shapes) -> Ite
 def _from_processor(images: Settings) -> Iterator[Stated]:
     require_plain_resize(images)
     images.require(resample=2)  # bilinear
+    if not images.flag("do_rescale", True):  # the original would resize whole numbers, and then fail
+        raise images.refusal("do_rescale", "this port needs True")
     if "size" in images:
         sides = images.get("size")
         if not isinstance(sides, dict) or (sides.get("height") or 0) != sides.get("width"):
