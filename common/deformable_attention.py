@@ -18,7 +18,7 @@ from ttport.common.memory import interleaved, place
 from ttport.common.norm import softmax
 from ttport.common.precision import ACCURATE, FLOAT32, Precision
 from ttport.common.sampler import Taps, as_index
-from ttport.common.tensors import Device, Tensor, api, as_array, cast, permute, row_major, tiled, upload
+from ttport.common.tensors import Device, Tensor, api, as_array, cast, is_empty, permute, row_major, tiled, upload
 from ttport.rules.errors import BadInputError
 
 Shapes = Sequence[Sequence[int]]  # each level's height and width
@@ -126,6 +126,8 @@ class DeformableAttention:
         if memory.shape[0] != batch:
             raise BadInputError(f"the queries have a batch of {batch}, and the memory one of {memory.shape[0]}")
         _check_pixels(memory.shape[-2], shapes)
+        if is_empty(queries):
+            return self.output(self.value(queries))  # no rows, of the result's width and format
         sampling, columns = self._sampling(batch, shapes), permute(require_float32(reference), (0, 3, 2, 1))
         offsets, sides = [project(queries) for project in self.offsets], (sampling.width, sampling.height)
         if reference.shape[-1] == 4:  # offsets count in parts of the box, and else in pixels

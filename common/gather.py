@@ -18,7 +18,9 @@ from ttport.common.tensors import (
     api,
     as_array,
     cast,
+    empty,
     is_device_tensor,
+    is_empty,
     row_major,
     same_kind,
     tiled,
@@ -32,11 +34,14 @@ _LARGEST_BFLOAT16 = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
 def gather(values: Any, index: Any) -> Any:
     """``values[..., index]`` row by row, as ``torch.gather`` along the last dimension.
 
-    On the device it works on tiles, which avoids gather-row-major, and its time grows with both widths.
+    On the device it works on tiles, which avoids gather-row-major, and its time grows with both widths. An index that
+    is on the device cannot be checked there, and must lie in 0..N-1.
     """
     if is_device_tensor(values):
         if not is_device_tensor(index):
             index = upload(_checked(index, values.shape[-1]), values.device(), "uint32")
+        if is_empty(index):
+            return empty(values, index.shape, values.dtype)
         return api(values).gather(tiled(values), -1, cast(tiled(index), "uint32"))
     array = as_array(values)
     positions = _checked(index, array.shape[-1])
@@ -91,6 +96,8 @@ def rows(table: Tensor, index: Tensor) -> Tensor:
     ttnn looks up bfloat16 only, so float32 goes in three parts.
     """
     ttnn = api(table)
+    if is_empty(index):
+        return empty(table, (*index.shape, table.shape[-1]), table.dtype)
     table = ttnn.reshape(interleaved(table), (-1, table.shape[-1]))
     if table.dtype != ttnn.float32:
         index = row_major(index)

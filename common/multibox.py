@@ -16,7 +16,9 @@ from ttport.common.tensors import (
     as_array,
     cast,
     compare,
+    empty,
     is_device_tensor,
+    is_empty,
     narrow,
     same_kind,
     tiled,
@@ -175,6 +177,8 @@ def _on_device(
     keep_background: bool,
 ) -> tuple[Tensor, Tensor]:
     ttnn, device, (batch, classes, count) = api(logits), logits.device(), logits.shape
+    if is_empty(logits):
+        return empty(logits, (batch, count, 4), "float32"), empty(logits, (batch, classes, count), "float32")
     offsets = ttnn.reshape(cast(tiled(offsets), "float32"), (batch, count, 4))
     planes = BoxDecoder(device, anchor, variances)(to_planes(offsets))
     planes = ttnn.concat([narrow(planes, 1, i, 1) for i in (1, 0, 3, 2)], 1)

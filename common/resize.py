@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from ttport.rules.errors import BadInputError
 
 Step = Callable[[Tensor], Tensor]
 MODES = ("nearest", "bilinear")
+_LONGEST_RUN = 4096  # values in a row; ttnn's reshape holds several whole rows in L1
 
 
 def source_pixels(size: int, wanted: int, mode: str, align_corners: bool, factor: float | None = None) -> np.ndarray:
@@ -32,30 +33,33 @@ def source_pixels(size: int, wanted: int, mode: str, align_corners: bool, factor
 
 
 class _Lines:
-    """Resamples float32 NHWC along one axis, at these ``pixels``.
+    """Resamples float32 NHWC of this ``shape`` along one axis, at these ``pixels``.
 
-    It looks up whole lines of the image, which fill their tiles; single pixels would each be padded to 32 channels.
+    It looks up lines of the image in long runs, which fill their tiles. Single pixels would be padded to 32 channels.
     """
 
-    def __init__(self, device: Device, axis: int, pixels: NDArray[np.float64]) -> None:
-        self.axis, self.count = axis, len(pixels)
+    def __init__(self, device: Device, shape: Sequence[int], axis: int, pixels: NDArray[np.float64]) -> None:
+        self.order = (1, 0, 2, 3) if axis == 1 else (2, 1, 0, 3)  # lines first; each is its own inverse
+        _, *line, channels = (shape[dim] for dim in self.order)
+        self.resampled = (len(pixels), *line, channels)
+        length = math.prod(line)
+        run = max(n for n in range(1, max(_LONGEST_RUN // channels, 1) + 1) if length % n == 0)
+        runs, self.run_width = length // run, run * channels
+
         before, after = np.floor(pixels), np.ceil(pixels)
-        self.weights = None
-        if np.array_equal(before, after):  # copies need no weights, of which a zero would turn infinity into NaN
-            self.index = upload(before[None], device, "uint32", "row_major")
-        else:
-            self.index = upload(np.stack([before, after]), device, "uint32", "row_major")
-            shares = np.stack([1 - (pixels - before), pixels - before])
-            self.weights = upload(shares.reshape(1, 2, -1, 1), device, "float32")
+        taps, self.weights = before[None], None  # copies need no weights, of which a zero would make infinity NaN
+        if not np.array_equal(before, after):
+            taps, shares = np.stack([before, after]), np.stack([1 - (pixels - before), pixels - before])
+            self.weights = upload(shares.repeat(runs, 1).reshape(1, 2, -1, 1), device, "float32")
+        index = taps[..., None].astype(np.int64) * runs + np.arange(runs)
+        self.index = upload(index.reshape(len(taps), -1), device, "uint32", "row_major")
 
     def __call__(self, x: Tensor) -> Tensor:
-        ttnn, order = api(x), (1, 0, 2, 3) if self.axis == 1 else (2, 1, 0, 3)  # each is its own inverse
-        by_line = ttnn.permute(x, order)
-        size, *line = by_line.shape
-        taps = rows(ttnn.reshape(by_line, (size, math.prod(line))), self.index)
+        ttnn = api(x)
+        taps = rows(ttnn.reshape(ttnn.permute(x, self.order), (-1, self.run_width)), self.index)
         if self.weights is not None:
             taps = ttnn.add(*halves(ttnn.unsqueeze(taps, 0) * self.weights))
-        return ttnn.permute(ttnn.reshape(row_major(taps), (self.count, *line)), order)
+        return ttnn.permute(ttnn.reshape(row_major(taps), self.resampled), self.order)
 
 
 class _Copies:
@@ -100,17 +104,19 @@ class Resize2d:
         self.mode, self.align_corners = mode, bool(align_corners)
         self._steps = functools.cache(self._build)
 
-    def _build(self, device: Device, dtype: str, batch: int, size: Pair) -> list[Step]:
+    def _build(self, device: Device, dtype: str, shape: tuple[int, ...]) -> list[Step]:
+        batch, size, channels = shape[0], (shape[1], shape[2]), shape[3]
         wanted = self.size or [math.floor(side * factor) for side, factor in zip(size, self.factors, strict=True)]
-        if min(*wanted, *size) < 1:
-            raise BadInputError(f"cannot resize {size} to {tuple(wanted)}")
+        if min(*wanted, *shape) < 1:
+            raise BadInputError(f"cannot resize {list(shape)} to {tuple(wanted)}")
         axes = zip(size, wanted, self.factors, strict=True)
         y, x = (source_pixels(side, new, self.mode, self.align_corners, factor) for side, new, factor in axes)
         moving = [(axis, at) for axis, at in ((1, y), (2, x)) if not np.array_equal(at, np.arange(size[axis - 1]))]
         if not moving:
             return []
         if dtype == "float32":
-            return [_Lines(device, axis, pixels) for axis, pixels in moving]
+            shapes = {1: shape, 2: (batch, len(y), size[1], channels)}  # the height changes first
+            return [_Lines(device, shapes[axis], axis, pixels) for axis, pixels in moving]
         if self.mode == "nearest":
             return [_Copies(device, batch, size, y, x)]
         return [FixedSampler(device, np.tile(x, (batch, 1, 1)), y[:, None], size)]
@@ -123,8 +129,7 @@ class Resize2d:
             raise BadInputError(f"needs a FeatureMap or an NHWC tensor, not {list(x.shape)}")
         if "INT" in x.dtype.name:
             raise BadInputError(f"cannot resize {x.dtype.name.lower()}: cast it to float32")
-        dtype, (batch, height, width, _) = "float32" if x.dtype == api(x).float32 else "bfloat16", x.shape
-        resized = row_major(x)
-        for step in self._steps(x.device(), dtype, batch, (height, width)):
+        dtype, resized = "float32" if x.dtype == api(x).float32 else "bfloat16", row_major(x)
+        for step in self._steps(x.device(), dtype, tuple(x.shape)):
             resized = step(resized)
         return resized

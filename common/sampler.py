@@ -18,6 +18,7 @@ from ttport.common.tensors import (
     cast,
     for_each_image,
     is_device_tensor,
+    is_empty,
     permute,
     row_major,
     upload,
@@ -80,6 +81,8 @@ def checked_grid(x: Tensor, grid: Any) -> Any:
     grid = interleaved(grid) if is_device_tensor(grid) else as_array(grid)
     if len(x.shape) != 4 or len(grid.shape) != 4 or grid.shape[-1] != 2 or grid.shape[0] not in (1, x.shape[0]):
         raise BadInputError(f"needs NHWC and a grid [N or 1, H, W, 2], not {list(x.shape)} and {list(grid.shape)}")
+    if is_empty(x) or is_empty(grid):
+        raise BadInputError(f"there is nothing to sample: the images are {list(x.shape)}, the grid {list(grid.shape)}")
     if is_device_tensor(grid) and grid.dtype != api(grid).float32:
         raise BadInputError("the grid must be float32: bfloat16 misplaces points by up to 0.1% of the image's size")
     return grid

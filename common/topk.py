@@ -21,6 +21,7 @@ from ttport.common.tensors import (
     api,
     as_array,
     cast,
+    empty,
     for_each_image,
     is_device_tensor,
     narrow,
@@ -164,6 +165,8 @@ def _reaching(row: np.ndarray, bar: Any) -> np.ndarray:
 
 def _on_device(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     ttnn, (*leading, count) = api(scores), scores.shape
+    if 0 <= k <= count and 0 in (*leading, k):
+        return empty(scores, (*leading, int(k)), scores.dtype), empty(scores, (*leading, int(k)), "uint32")
     top, scores = TopK(scores.device(), count, k), tiled(scores)
     is_wide_integer = scores.dtype in (ttnn.int32, ttnn.uint32)
     rows = ttnn.reshape(scores if is_wide_integer else cast(scores, "float32"), (-1, 1, 1, count))

@@ -265,3 +265,7 @@ def test_no_boxes_give_empty_results(kind):
     none, some = kind(np.zeros((2, 0, 4))), kind(np.ones((2, 3, 4)))
     results = box_iou(none, some), box_iou(some, none), box_convert(none, "xyxy", "xywh"), clip_boxes(none, 5, 5)
     assert [read(x, none).shape for x in results] == [(2, 0, 3), (2, 3, 0), (2, 0, 4), (2, 0, 4)]
+    assert [read(x, some).shape for x in (*topk(none, 2), *topk(some, 0))] == [(2, 0, 2)] * 2 + [(2, 3, 0)] * 2
+    decoded = multibox_transform_loc(*(kind(np.zeros(x)) for x in ((2, 3, 0), (2, 0), (1, 0, 4))), [1] * 4)
+    assert [read(x, none).shape for x in decoded] == [(2, 0, 4), (2, 3, 0)]
+    assert read(gather(some, np.zeros((2, 3, 0), int)), some).shape == (2, 3, 0)

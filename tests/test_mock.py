@@ -27,8 +27,8 @@ pytestmark = pytest.mark.mock
 CHIPS = ("blackhole", "wormhole")
 OUTPUTS = {
     "detr": {"logits": (1, 1, 100, 92), "scores": (1, 1, 100, 92), "boxes": (1, 1, 100, 4)},
-    "ultraface-slim": {"selection": (1, 10, 1, 512)},
-    "ultraface-rfb": {"selection": (1, 10, 1, 512)},
+    "ultraface-slim": {"selection": (1, 8, 1, 4420)},
+    "ultraface-rfb": {"selection": (1, 8, 1, 4420)},
     "rf-detr": {
         "logits": (1, 1, 300, 91),
         "scores": (1, 1, 300, 91),

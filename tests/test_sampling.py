@@ -165,9 +165,9 @@ def test_resize_is_torchs(device, small, mode):
 
 
 @settings(max_examples=40)
-@given(st.tuples(*[st.integers(1, 70)] * 4), st.sampled_from(MODES))
-def test_resize_to_any_size(sides, mode):
-    check_resize(open_device("emulator"), (2, 50, *sides[:2]), size=sides[2:], **mode)
+@given(st.tuples(*[st.integers(1, 70)] * 4), st.sampled_from(MODES), st.sampled_from(["bfloat16", "float32"]))
+def test_resize_to_any_size(sides, mode, dtype):
+    check_resize(open_device("emulator"), (2, 50, *sides[:2]), dtype, size=sides[2:], **mode)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
@@ -197,6 +197,13 @@ def test_precise_sample_takes_a_grid_on_the_host(device):
         assert_within(download(precise_sample(rows(x, device, "float32"), points)), torch_samples(x, grid), 0.0001)
 
 
+def test_sampling_at_no_points_is_refused_before_the_device_sees_it(device):
+    x, grid = rows(np.ones((1, 2, 2, 32)), device), rows(np.ones((1, 0, 3, 2)), device, "float32")
+    for run in (gs.sample, gs.grid_sample, precise_sample, lambda x, _: gs.warp_affine(x, np.ones(6), (0, 3))):
+        with pytest.raises(BadInputError, match=r"nothing to sample|is empty"):
+            run(x, grid)
+
+
 def test_layers_keep_the_constants_of_every_shape_for_a_trace():
     device, eye = open_device("emulator"), (np.eye(8), None)
     ttnn, resize = api(device), Resize2d(5, mode="bilinear")
@@ -208,6 +215,8 @@ def test_layers_keep_the_constants_of_every_shape_for_a_trace():
         attended = [attend(queries, x, places, torch.tensor([[1, x.shape[2]]])) for x in levels]
         return [*attended, *map(resize, levels)]
 
+    nobody = [upload(np.ones((1, 1, 0, width)), device, "float32") for width in (8, 2)]
+    assert attend(nobody[0], levels[0], nobody[1], [(1, 1)]).shape == (1, 1, 0, 8)
     expected, trace = [*map(download, run())], ttnn.begin_trace_capture(device)
     try:
         outputs = run()

@@ -31,6 +31,8 @@ def _check(x: Tensor, grid: Tensor, config: Any) -> None:
     for name, tensor in (("input", x), ("grid", grid)):
         if len(tensor.shape) != 4 or tensor.layout != ttnn.ROW_MAJOR_LAYOUT:
             raise BadInputError(f"the {name} must be row-major with four dimensions, not {list(tensor.shape)}")
+        if 0 in tuple(tensor.shape):
+            raise BadInputError(f"the {name} is empty: {list(tensor.shape)}")
         if tensor.memory_config().memory_layout not in layouts:
             raise BadInputError(f"the {name} must be interleaved or height-sharded")
     if x.shape[-1] % TILE:

@@ -43,6 +43,8 @@ class FixedSampler:
         (top, down), (left, across) = _axis(as_array(iy), in_hw[0]), _axis(as_array(ix), in_hw[1])
         top, left = np.broadcast_arrays(top, left)
         self.in_shape, self.out_shape, self.dtype = (len(top), *in_hw), top.shape, dtype
+        if 0 in (*self.in_shape, *self.out_shape):
+            raise BadInputError(f"there is nothing to sample: {self.out_shape} points in images of {self.in_shape}")
         if max(in_hw) > MAX_SIDE or (dtype == "float32" and np.prod(self.in_shape) > MAX_PIXELS):
             raise BadInputError(f"{self.in_shape} is over {MAX_SIDE:,} pixels a side, or {MAX_PIXELS:,} in float32")
         weights = (down[..., :, None] * across[..., None, :]).reshape(*top.shape, 4)
