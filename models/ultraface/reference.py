@@ -9,7 +9,7 @@ from PIL.Image import Image
 from ttport.common.detections import Detections
 from ttport.models.port import Result
 from ttport.models.ultraface import config
-from ttport.rules.errors import MissingExtraError
+from ttport.rules.errors import BadInputError, MissingExtraError
 
 
 class Original:
@@ -24,7 +24,11 @@ class Original:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         self.open = lambda model: onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        self.path, self.session = path, self.open(path)
+        self.path = path
+        try:
+            self.session = self.open(path)
+        except Exception as error:  # ONNX Runtime's errors share no base
+            raise BadInputError(f"{path} is truncated, or not an ONNX model") from error
         self.resize = cv2.resize
         self.nms = lambda *arrays: torchvision.ops.nms(*map(torch.tensor, arrays), config.IOU_THRESHOLD).numpy()
 
