@@ -9,10 +9,10 @@ import itertools
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
+from numpy.typing import NDArray
 
 from ttport.common.gradients import needs_gradients
-from ttport.common.jit import compiled
+from ttport.common.jit import also_compiled, compiled
 from ttport.common.memory import place
 from ttport.common.tensors import (
     Tensor,
@@ -59,7 +59,7 @@ def halves(planes: Tensor) -> tuple[Tensor, Tensor]:
     return narrow(planes, 1, 0, half), narrow(planes, 1, half, half)
 
 
-def host_boxes(boxes: Any) -> np.ndarray:
+def host_boxes(boxes: Any) -> NDArray[Any]:
     """Checked, and widened to at least float32."""
     array = as_array(boxes)
     if array.ndim < 1 or array.shape[-1] != 4:
@@ -73,7 +73,7 @@ def _torch_boxes(boxes: Any, like: Any) -> Any:
     return boxes.to(widened) if needs_gradients(boxes) else widened
 
 
-@register_jitable
+@also_compiled
 def _converted(a: Any, b: Any, source: int, wanted: int, half: Any) -> tuple[Any, Any]:
     """One axis of a box, as numbers or as planes."""
     if source == wanted:
@@ -83,7 +83,7 @@ def _converted(a: Any, b: Any, source: int, wanted: int, half: Any) -> tuple[Any
 
 
 @compiled
-def _convert(boxes: np.ndarray, source: int, wanted: int) -> np.ndarray:
+def _convert(boxes: NDArray[Any], source: int, wanted: int) -> NDArray[Any]:
     result, half = np.empty_like(boxes), boxes.dtype.type(0.5)
     given, out = boxes.reshape(-1), result.reshape(-1)
     for n in range(len(given) // 4):
@@ -110,7 +110,7 @@ def box_convert(boxes: Any, in_fmt: str, out_fmt: str) -> Any:
 
 
 @compiled
-def _clip(boxes: np.ndarray, height: float, width: float) -> np.ndarray:
+def _clip(boxes: NDArray[Any], height: float, width: float) -> NDArray[Any]:
     result, number = np.empty_like(boxes), boxes.dtype.type
     given, out = boxes.reshape(-1), result.reshape(-1)
     for n in range(len(given) // 2):
@@ -192,7 +192,7 @@ def _iou_in_torch(a: Any, b: Any) -> Any:
 
 
 @compiled
-def _iou(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+def _iou(rows: NDArray[Any], columns: NDArray[Any], out: NDArray[Any]) -> None:
     lefts, tops, rights, bottoms, zero = columns[0], columns[1], columns[2], columns[3], out.dtype.type(0)
     for i in range(len(rows)):
         left, top, right, bottom, line = rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], out[i]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ttport.common.boxes import host_boxes
 from ttport.common.gradients import refuse_gradients
@@ -22,7 +23,7 @@ def _is_tt(device: Any) -> bool:
     return hasattr(device, "compute_with_storage_grid_size")
 
 
-def _padded(targets: Targets, key: str, device: Any, slots: int, item_shape: tuple[int, ...]) -> np.ndarray:
+def _padded(targets: Targets, key: str, device: Any, slots: int, item_shape: tuple[int, ...]) -> NDArray[Any]:
     refuse_gradients("collation", *(target.get(key) for target in targets))
     slots = max(TILE, 1 << int(slots - 1).bit_length()) if _is_tt(device) else slots
     batch = np.zeros((len(targets), slots, *item_shape), np.float32)
@@ -36,7 +37,7 @@ def _padded(targets: Targets, key: str, device: Any, slots: int, item_shape: tup
     return batch
 
 
-def _placed(array: np.ndarray, device: Any) -> Any:
+def _placed(array: NDArray[Any], device: Any) -> Any:
     if device is None:
         return array
     if _is_tt(device):
@@ -65,7 +66,7 @@ def collate_keypoints(targets: Targets, device: Any, n_max: int) -> Any:
     return _placed(_padded(targets, "keypoints", device, n_max, (points, 3)), device)
 
 
-def _fetched(batch: Any) -> np.ndarray:
+def _fetched(batch: Any) -> NDArray[Any]:
     return download(batch) if is_device_tensor(batch) else as_array(batch)
 
 
@@ -112,7 +113,7 @@ def unpack_boxes(
     return unpacked
 
 
-def _inside(keypoints: np.ndarray, height: int, width: int) -> np.ndarray:
+def _inside(keypoints: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     if keypoints.ndim != 4 or keypoints.shape[-1] != 3:
         raise BadInputError(f"keypoints must be [B, N, K, 3], not {list(keypoints.shape)}")
     visible = ((keypoints[..., :2] >= 0) & (keypoints[..., :2] <= (width, height))).all(-1, keepdims=True)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,7 +27,7 @@ from ttport.common.tensors import (
 )
 from ttport.rules.errors import BadInputError
 
-_LARGEST_BFLOAT16 = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)
+_LARGEST_BFLOAT16 = (2 - 2.0**-7) * 2.0**127
 
 
 def gather(values: Any, index: Any) -> Any:

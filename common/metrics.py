@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ttport.common.jit import compiled
+from ttport.common.jit import compiled_with
 from ttport.common.tensors import as_array
 from ttport.rules.errors import BadInputError
 
@@ -50,8 +51,8 @@ def compare(actual: Any, expected: Any) -> Comparison:
     )
 
 
-@compiled(fastmath={"reassoc"})
-def _sums(got: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, float, float, float, float, float]:
+@compiled_with("reassoc")
+def _sums(got: NDArray[Any], wanted: NDArray[Any]) -> tuple[NDArray[Any], float, float, float, float, float]:
     """Each error's size, the correlation, and the sums of: error², wanted², error along wanted's sign, and |wanted|."""
     errors = np.empty(len(got))
     got_mean = wanted_mean = squared_error = squared = growth = magnitude = 0.0
@@ -70,25 +71,25 @@ def _sums(got: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, float, float
     return errors, pcc, squared_error, squared, growth, magnitude
 
 
-def _median_and_largest(values: np.ndarray) -> tuple[float, float]:
+def _median_and_largest(values: NDArray[Any]) -> tuple[float, float]:
     values.partition(middle := len(values) // 2)
     return float(values[middle] + values[: len(values) - middle].max()) / 2, float(values[middle:].max())
 
 
-def same_bits(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def same_bits(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
     if a.dtype.kind != "f" or b.dtype.kind != "f":
         return np.asarray(a == b)
     with np.errstate(over="ignore", invalid="ignore"):
         a, b = a.astype(np.float32, copy=False), b.astype(np.float32, copy=False)
-    return (a.view(np.uint32) == b.view(np.uint32)) | (np.isnan(a) & np.isnan(b))
+    return np.asarray((a.view(np.uint32) == b.view(np.uint32)) | (np.isnan(a) & np.isnan(b)))
 
 
-def ulps(actual: np.ndarray, expected: np.ndarray, significant_bits: int) -> np.ndarray:
+def ulps(actual: NDArray[Any], expected: NDArray[Any], significant_bits: int) -> NDArray[np.float64]:
     """The error of each finite value, in units of the expected value's last place."""
     finite = np.isfinite(actual) & np.isfinite(expected)
     got, wanted = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
     _, exponent = np.frexp(np.maximum(np.abs(wanted), np.finfo(np.float32).tiny))
-    return np.abs(got - wanted) / np.ldexp(1.0, exponent - significant_bits)
+    return np.asarray(np.abs(got - wanted) / np.ldexp(1.0, exponent - significant_bits))
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from ttport.common.boxes import box_convert, from_planes, halves, require_float32, to_planes
 from ttport.common.gradients import needs_gradients
-from ttport.common.jit import compiled
+from ttport.common.jit import compiled_with, inlined
 from ttport.common.tensors import (
     Device,
     Tensor,
@@ -88,7 +88,7 @@ def _in_torch(
     return boxes.clamp(0, 1) if clip else boxes, scores.masked_fill(dropped, 0)
 
 
-@numba.njit(inline="always")
+@inlined
 def _exp(x: np.float32) -> np.float32:
     """Within two units in the last place. Unlike the C library's, the compiler can vectorise it."""
     held = min(max(x, np.float32(-87)), np.float32(88))
@@ -101,8 +101,14 @@ def _exp(x: np.float32) -> np.float32:
     return np.float32(0) if x < -87 else value if x <= 88 else x * np.float32(np.inf)
 
 
-@compiled(fastmath={"contract"})
-def _decode(offsets: np.ndarray, anchors: np.ndarray, variances: np.ndarray, clip: bool, boxes: np.ndarray) -> None:
+@compiled_with("contract")
+def _decode(
+    offsets: NDArray[np.float32],
+    anchors: NDArray[np.float32],
+    variances: NDArray[np.float32],
+    clip: bool,
+    boxes: NDArray[np.float32],
+) -> None:
     half, (vx, vy, vw, vh) = np.float32(0.5), variances
     lowest, highest = (np.float32(0), np.float32(1)) if clip else (np.float32(-np.inf), np.float32(np.inf))
     for image in range(len(offsets)):
@@ -119,8 +125,8 @@ def _decode(offsets: np.ndarray, anchors: np.ndarray, variances: np.ndarray, cli
                 out[i] = lowest if out[i] < lowest else highest if out[i] > highest else out[i]
 
 
-@compiled(fastmath={"contract"})
-def _softmax(logits: np.ndarray, threshold: np.float32, scores: np.ndarray) -> None:
+@compiled_with("contract")
+def _softmax(logits: NDArray[np.float32], threshold: np.float32, scores: NDArray[np.float32]) -> None:
     _, classes, count = logits.shape
     for image in range(len(logits)):
         for first in range(0, count, 1024):  # so that all classes of these anchors stay in the cache

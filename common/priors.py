@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ttport.common.boxes import box_convert
 
@@ -18,7 +19,7 @@ class Level:
     ratios: Sequence[float] = (1.0,)
 
 
-def make_priors(levels: Sequence[Level], image_height: int, image_width: int, clip: bool = True) -> np.ndarray:
+def make_priors(levels: Sequence[Level], image_height: int, image_width: int, clip: bool = True) -> NDArray[np.float32]:
     """float32 ``[1, N, 4]`` as xyxy in 0..1, ordered by level, row, column, size and ratio.
 
     Centres are spread evenly over the image. ``clip`` limits sizes to the image's, so corners may still lie outside.
@@ -32,4 +33,4 @@ def make_priors(levels: Sequence[Level], image_height: int, image_width: int, cl
         sides = size * np.sqrt(ratio) / image_width, size / np.sqrt(ratio) / image_height
         parts.append(np.stack([*centres, *sides], -1).reshape(-1, 4))
     priors = np.concatenate(parts)[None]
-    return box_convert(priors.clip(0, 1) if clip else priors, "cxcywh", "xyxy").astype(np.float32)
+    return np.asarray(box_convert(priors.clip(0, 1) if clip else priors, "cxcywh", "xyxy"), np.float32)

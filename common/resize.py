@@ -20,7 +20,9 @@ MODES = ("nearest", "bilinear")
 _LONGEST_RUN = 4096  # values in a row; ttnn's reshape holds several whole rows in L1
 
 
-def source_pixels(size: int, wanted: int, mode: str, align_corners: bool, factor: float | None = None) -> np.ndarray:
+def source_pixels(
+    size: int, wanted: int, mode: str, align_corners: bool, factor: float | None = None
+) -> NDArray[np.float64]:
     """Where torch reads each output pixel. A scale ``factor`` that does not give a whole size stretches the steps."""
     step = size / wanted if factor is None else 1 / factor
     if mode == "nearest":
@@ -29,7 +31,7 @@ def source_pixels(size: int, wanted: int, mode: str, align_corners: bool, factor
         pixels = resize_pixel_coords(size, wanted)
     else:
         pixels = (np.arange(wanted) + 0.5) * step - 0.5
-    return pixels.clip(0, size - 1)
+    return np.asarray(pixels.clip(0, size - 1), np.float64)
 
 
 class _Lines:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ttport.common import memory
 from ttport.common.detections import Detections
@@ -19,7 +20,7 @@ from ttport.rules.errors import BadInputError
 from ttport.targets import real
 from ttport.targets.transfer import host_tensor, to_numpy
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, NDArray[Any]]
 Value = TypeVar("Value")
 TRACE_REGION_SIZE = 64 << 20  # for open_device; it holds each of the kit's ports
 _COMPUTE, _UPLOAD = 0, 1  # the command queues
@@ -132,7 +133,8 @@ class Runner:
         batch, height, width, _ = self._shapes["pixels"]
         others = {name: tensor for name, tensor in self._inputs.items() if name != "pixels"}
         images = FeatureMap(self._inputs["pixels"], batch // self.device.get_num_devices(), height, width)
-        return self._placed(lambda: self._model(images, **others))
+        outputs: dict[str, Tensor] = self._placed(lambda: self._model(images, **others))
+        return outputs
 
     def close(self) -> None:
         """Wait for the device, and free the trace, the weights and all tensors. ttnn's program cache stays."""
@@ -188,7 +190,7 @@ class Runner:
         frames = frames + frames[-1:] * (shapes["pixels"][0] - len(frames))
         return {name: np.concatenate([frame[name] for frame in frames]) for name in shapes}
 
-    def _on_host(self, name: str, array: np.ndarray) -> Tensor:
+    def _on_host(self, name: str, array: NDArray[Any]) -> Tensor:
         ttnn, chips = self._ttnn, self.device.get_num_devices()
         mapper = ttnn.ShardTensorToMesh(self.device, dim=0) if chips > 1 else None
         if name != "pixels":

@@ -76,6 +76,12 @@ def mix(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     return ttnn.add(*halves(ttnn.add(*halves(weighed))))
 
 
+def to_pixels(grid: Any, size: Any, align_corners: bool) -> Any:
+    """Normalised coordinates, on the host or the device, as pixel positions along a side of this ``size``."""
+    span = size - 1 if align_corners else size
+    return grid * (span / 2) + (size - 1) / 2
+
+
 def checked_grid(x: Tensor, grid: Any) -> Any:
     """An interleaved device tensor, or an array."""
     grid = interleaved(grid) if is_device_tensor(grid) else as_array(grid)
@@ -104,7 +110,7 @@ class Sampler:
         ttnn, (batch, height, width) = api(x), self.shape
         planes = halves(permute(ttnn.reshape(for_each_image(grid, batch), (batch, 1, -1, 2)), (0, 3, 1, 2)))
         sides = zip(planes, (width, height), strict=True)
-        index, weights = self.taps(*(g * ((size - self.align_corners) / 2) + (size - 1) / 2 for g, size in sides))
+        index, weights = self.taps(*(to_pixels(plane, size, self.align_corners) for plane, size in sides))
         samples = mix(x, as_index(index, (batch * 4, -1)), ttnn.transpose(weights, -2, -1))
         return ttnn.reshape(row_major(samples), (batch, grid.shape[1], grid.shape[2], x.shape[3]))
 

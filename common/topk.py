@@ -9,6 +9,7 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ttport.common.gather import gather, select
 from ttport.common.gradients import needs_gradients
@@ -128,7 +129,7 @@ def topk(scores: Any, k: int) -> tuple[Any, Any]:
     return same_kind(values.reshape(shape), scores, keep_dtype=True), order
 
 
-def _on_host(row: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def _on_host(row: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """The k-th best of some groups' winners is a bar that few scores reach, and it is quicker to find."""
     winners = _winners(row, min(len(row), 4 * k))
     winners.partition(len(winners) - k)
@@ -140,7 +141,7 @@ def _on_host(row: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def _winners(row: np.ndarray, groups: int) -> np.ndarray:
+def _winners(row: NDArray[Any], groups: int) -> NDArray[Any]:
     winners = row[:groups].copy()
     for start in range(groups, len(row), groups):
         rivals = row[start : start + groups]
@@ -150,7 +151,7 @@ def _winners(row: np.ndarray, groups: int) -> np.ndarray:
 
 
 @compiled
-def _reaching(row: np.ndarray, bar: Any) -> np.ndarray:
+def _reaching(row: NDArray[Any], bar: Any) -> NDArray[Any]:
     """The indices of the scores that are not below the bar, NaN included."""
     indices, count = np.empty(len(row) + 1, np.int64), 0
     for start in range(0, len(row), _STRETCH):

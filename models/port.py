@@ -3,9 +3,10 @@
 import abc
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL.Image import Image
 
 from ttport.common.detections import Detections
@@ -14,7 +15,7 @@ from ttport.common.scope import Inspector, Observer, Scope
 from ttport.common.tensors import Device, Tensor
 from ttport.rules.errors import BadInputError
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, NDArray[Any]]
 Model = Callable[..., dict[str, Tensor]]  # takes the images as a FeatureMap
 
 
@@ -66,7 +67,7 @@ class Port(abc.ABC):
     stage_tolerance: ClassVar[Tolerance] = Tolerance(0.1, 0.01)
     layer_tolerance: ClassVar[float] = 0.01  # the relative RMS error of one layer whose inputs are the original's
 
-    weights: Mapping[str, np.ndarray]
+    weights: Mapping[str, NDArray[np.float32]]
     labels: Mapping[int, str]
 
     @abc.abstractmethod
@@ -74,7 +75,7 @@ class Port(abc.ABC):
         """Load the weights."""
 
     @abc.abstractmethod
-    def preprocess(self, image: Image) -> np.ndarray:
+    def preprocess(self, image: Image) -> NDArray[np.float32]:
         """An upright RGB photo as the network's input, float32 ``[1, height, width, 3]``."""
 
     @abc.abstractmethod

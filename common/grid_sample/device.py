@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ttport.common.memory import interleaved
 from ttport.common.padding import ceil_to_nearest
@@ -76,7 +77,7 @@ def grid_sample(
     )
 
 
-def emulate_grid_sample(x: Any, grid: Any) -> np.ndarray:
+def emulate_grid_sample(x: Any, grid: Any) -> NDArray[np.float32]:
     """What ``grid_sample`` gives on the device, with default settings, for ``x`` rounded to bfloat16."""
     device, x = open_device("emulator"), as_array(x)
     given = upload(pad_channels(x), device, layout="row_major"), upload(grid, device, "float32", "row_major")

@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ttport.common.grid_sample.coordinates import Size, affine_pixel_coords, where_valid
 from ttport.common.grid_sample.device import grid_sample, pad_channels
 from ttport.common.precision import ACCURATE
-from ttport.common.sampler import MAX_PIXELS, checked_grid, mix, precise_sample
+from ttport.common.sampler import MAX_PIXELS, checked_grid, mix, precise_sample, to_pixels
 from ttport.common.tensors import (
     Device,
     Tensor,
@@ -24,7 +25,7 @@ from ttport.rules.errors import BadInputError
 MAX_SIDE = 32_000  # a precomputed grid holds positions as int16
 
 
-def _axis(pixels: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+def _axis(pixels: NDArray[Any], size: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """The first tap, never negative, and the weights of it and the next. A tap outside weighs nothing."""
     pixels = np.nan_to_num(pixels.astype(np.float64), nan=-1).clip(-1, size)
     first = np.floor(pixels).clip(0, size - 1)
@@ -39,7 +40,9 @@ class FixedSampler:
     ``grid_sample`` with weights that are rounded, not truncated, and float32 ones through K5.
     """
 
-    def __init__(self, device: Device, ix: np.ndarray, iy: np.ndarray, in_hw: Size, dtype: str = "bfloat16") -> None:
+    def __init__(
+        self, device: Device, ix: NDArray[Any], iy: NDArray[Any], in_hw: Size, dtype: str = "bfloat16"
+    ) -> None:
         (top, down), (left, across) = _axis(as_array(iy), in_hw[0]), _axis(as_array(ix), in_hw[1])
         top, left = np.broadcast_arrays(top, left)
         self.in_shape, self.out_shape, self.dtype = (len(top), *in_hw), top.shape, dtype
@@ -75,7 +78,7 @@ class FixedSampler:
         return narrow(samples, -1, 0, channels)
 
 
-def _at_pixels(x: Tensor, ix: np.ndarray, iy: np.ndarray) -> Tensor:
+def _at_pixels(x: Tensor, ix: NDArray[Any], iy: NDArray[Any]) -> Tensor:
     if len(x.shape) != 4 or len(ix) not in (1, x.shape[0]):
         raise BadInputError(f"{list(x.shape)} is not NHWC with a batch of {len(ix)}")
     ix = np.broadcast_to(ix, (x.shape[0], *ix.shape[1:]))
@@ -104,7 +107,7 @@ def sample(x: Tensor, grid: Any, *, align_corners: bool = False) -> Tensor:
     sizes = np.array([width, height])
     if not is_device_tensor(grid):
         with np.errstate(invalid="ignore"):
-            return _at_pixels(x, *np.moveaxis(grid * ((sizes - align_corners) / 2) + (sizes - 1) / 2, -1, 0))
+            return _at_pixels(x, *np.moveaxis(to_pixels(grid, sizes, align_corners), -1, 0))
     if x.dtype == ttnn.float32:
         return precise_sample(x, grid, align_corners=align_corners)
     if align_corners:

@@ -4,6 +4,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from ttport.common.boxes import host_boxes
 from ttport.common.nms import kernels
@@ -46,7 +47,7 @@ def batched_nms(boxes: Any, scores: Any, labels: Any, iou_threshold: float) -> A
     return same_kind(kept[:count], boxes)
 
 
-def _scores(scores: Any, iou_threshold: float) -> np.ndarray:
+def _scores(scores: Any, iou_threshold: float) -> NDArray[Any]:
     if iou_threshold != iou_threshold:
         raise BadInputError("the IoU threshold is NaN")
     values = as_array(scores)

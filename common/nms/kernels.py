@@ -1,16 +1,18 @@
 """The compiled loops of host NMS. Each box is tested against kept boxes only, and only against those nearby."""
 
-import numba
-import numpy as np
+from typing import Any
 
-from ttport.common.jit import compiled
+import numpy as np
+from numpy.typing import NDArray
+
+from ttport.common.jit import compiled, inlined
 
 BAD_BOXES, BAD_SCORES = -1, -2
 _FEW = 160  # up to here, a grid and a radix sort cost more than they save
 
 
 @compiled
-def falling_order(scores: np.ndarray) -> np.ndarray:
+def falling_order(scores: NDArray[Any]) -> NDArray[np.uint32]:
     """A stable argsort, largest first."""
     count = len(scores)
     order = np.arange(count, dtype=np.uint32)  # unsigned indices skip the test for negative ones
@@ -43,8 +45,16 @@ def falling_order(scores: np.ndarray) -> np.ndarray:
     return order
 
 
-@numba.njit(inline="always")
-def _beaten(held: np.ndarray, classes: np.ndarray, first: int, stop: int, box: tuple, label: int, limit: float) -> bool:
+@inlined
+def _beaten(
+    held: NDArray[Any],
+    classes: NDArray[np.int64],
+    first: int,
+    stop: int,
+    box: tuple[float, ...],
+    label: int,
+    limit: float,
+) -> bool:
     """Whether a kept box in that range overlaps this one too much, in torchvision's order of operations."""
     left, top, right, bottom, area = box
     zero, hit = held.dtype.type(0), False
@@ -56,7 +66,7 @@ def _beaten(held: np.ndarray, classes: np.ndarray, first: int, stop: int, box: t
 
 
 @compiled
-def _grid(boxes: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, float]:
+def _grid(boxes: NDArray[Any], threshold: float) -> tuple[NDArray[np.float64], NDArray[np.int64], float]:
     """For each axis: where cells start, cells per unit, and the largest side; their counts; and a box's reach.
 
     A box whose IoU with another is over ``t`` has its centre within ``reach`` times that one's side of its centre.
@@ -80,8 +90,8 @@ def _grid(boxes: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, 
     return axes, cells, reach
 
 
-@numba.njit(inline="always")
-def _cells_around(low: float, high: float, axis: tuple, reach: float) -> tuple[int, int]:
+@inlined
+def _cells_around(low: float, high: float, axis: tuple[Any, ...], reach: float) -> tuple[int, int]:
     """Along one axis: the first and last cell where a rival's centre may be. With no reach, the box's own cell."""
     origin, per_unit, largest, last = axis
     side, centre = np.float64(high) - low, (np.float64(high) + low) / 2
@@ -93,7 +103,9 @@ def _cells_around(low: float, high: float, axis: tuple, reach: float) -> tuple[i
 
 
 @compiled
-def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, threshold: float, kept: np.ndarray) -> int:
+def suppress(
+    boxes: NDArray[Any], scores: NDArray[Any], labels: NDArray[np.int64], threshold: float, kept: NDArray[np.int64]
+) -> int:
     """Fill ``kept`` and return how many there are, or a BAD_ code. ``labels`` is empty for one class."""
     count, bad_boxes, bad_scores = len(scores), False, False
     for value in boxes.ravel():

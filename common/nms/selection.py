@@ -110,12 +110,11 @@ class _Candidates:
     def kept_by_overlaps(self, overlaps: Floats, iou_threshold: float) -> Indices:
         """From zeros and ones, a row for each item: the items that it overlaps too much, or its mask's pixels."""
         rows, scores = overlaps[self.passing], self.scores[self.passing]
-        kept: Indices
         if self.from_ious:
             kept = nms_from_ious(rows[:, self.passing], scores, 0.5)
         else:
             kept = nms_from_masks(rows[:, None], scores, iou_threshold)
-        return self.passing[kept]
+        return np.asarray(self.passing[kept])
 
     def only(self, kept: Indices) -> Kept:
         boxes = None if self.boxes is None else self.boxes[kept]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL.Image import Image
 
 from ttport.common import weights as checkpoints
@@ -35,8 +36,9 @@ class SlimPort(Port):
         if ("base_net.7.shortcut.conv.weight" in self.weights) != (self.variant is config.RFB):
             raise BadInputError(f"{path} is not a checkpoint of {self.variant.stem}")
 
-    def preprocess(self, image: Image) -> np.ndarray:
-        return (stretch(np.asarray(image), config.HEIGHT, config.WIDTH)[None] - np.float32(config.MEAN)) / config.SCALE
+    def preprocess(self, image: Image) -> NDArray[np.float32]:
+        pixels = stretch(np.asarray(image), config.HEIGHT, config.WIDTH)[None]
+        return np.asarray((pixels - np.float32(config.MEAN)) / config.SCALE, np.float32)
 
     def model(self, scope: Scope) -> UltraFace:
         return UltraFace(scope)
