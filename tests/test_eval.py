@@ -61,6 +61,7 @@ def test_a_file_as_people_have_it_reads_as_the_clean_one(tmp_path):
         (lambda s: s["images"][1].update(id=1), "two images have one id"),
         (lambda s: s["annotations"][1].update(image_id=9), "annotation 2 is for image 9"),
         (lambda s: s["annotations"][0].update(bbox=[0, 0, -1, 5]), "annotation 1 has the bbox"),
+        (lambda s: s["annotations"][1].update(bbox=[0, None, 1, 5]), "annotation 2 has the bbox"),
         (lambda s: [c.update(name="dog") for c in s["categories"]], "no category has a name of the model's"),
         (lambda s: [a.update(bbox=[0.1, 0.2, 0.5, 0.5]) for a in s["annotations"]], "lies in 0..1"),
         (lambda s: s.update(annotations=[{**s["annotations"][0], "bbox": [50, 40, 90, 70]}] * 3), "x1, y1, x2, y2"),

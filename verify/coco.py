@@ -68,11 +68,11 @@ class DataSet:
             for key, image in listed.items()
         }
         for number, given in enumerate(stored["annotations"], 1):
-            image, category, box = _key(given["image_id"]), _key(given["category_id"]), [*map(float, given["bbox"])]
+            image, category = _key(given["image_id"]), _key(given["category_id"])
             if image not in photos or category not in categories:
                 raise ValueError(f"annotation {number} is for image {image} and category {category}; one is not listed")
-            if len(box) != 4 or not np.isfinite(box).all() or min(box[2:]) < 0:
-                raise ValueError(f"annotation {number} has the bbox {box}, not x, y, width and height")
+            if not (box := _box(given["bbox"])):
+                raise ValueError(f"annotation {number} has the bbox {given['bbox']}, not x, y, width and height")
             if category in known:
                 area, crowd = float(given.get("area") or box[2] * box[3]), int(given.get("iscrowd") or 0)
                 fields = {"id": number, "category_id": known[category], "bbox": box, "area": area, "iscrowd": crowd}
@@ -122,6 +122,14 @@ def _check_box_format(photos: Collection[Photo]) -> None:
             f"{overflowing} of {len(boxes)} boxes run off their photos, but all fit as x1, y1, x2, y2;"
             " COCO's bbox is x, y, width and height"
         )
+
+
+def _box(given: Any) -> list[float] | None:
+    try:
+        _, _, width, height = box = [*map(float, given)]
+    except (TypeError, ValueError):
+        return None
+    return box if np.isfinite(box).all() and min(width, height) >= 0 else None
 
 
 def _key(value: Any) -> str:
