@@ -46,10 +46,12 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 def _copy_permissions(source: Path, destination: Path) -> None:
     status = source.stat()
-    with contextlib.suppress(PermissionError):  # only root may give a file away, and only a member to a group
-        os.chown(destination, -1, status.st_gid)
-        os.chown(destination, status.st_uid, -1)
-    shutil.copymode(source, destination)
+    if os.name == "posix":
+        with contextlib.suppress(OSError):  # only root may give a file away, and only a member to a group
+            os.chown(destination, -1, status.st_gid)
+            os.chown(destination, status.st_uid, -1)
+    if destination.stat().st_mode != status.st_mode:  # a drive with one mode for all files refuses to set it
+        shutil.copymode(source, destination)
 
 
 def _standard_output(path: Path) -> int | None:

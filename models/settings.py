@@ -121,7 +121,8 @@ def require_plain_resize(images: Settings) -> None:
 
 def mean_and_std(images: Settings) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """For ``images.normalize``, which divides by 255: with any other rescaling, or none, folded in."""
-    mean, std = (0.0,) * 3, (1.0,) * 3
+    mean: tuple[float, ...] = (0, 0, 0)
+    std: tuple[float, ...] = (1, 1, 1)
     if images.flag("do_normalize", True):
         mean, std = images.per_channel("image_mean", IMAGENET_MEAN), images.per_channel("image_std", IMAGENET_STD)
     if 0 in std:

@@ -158,8 +158,9 @@ def _send_items(sender: Connection, generate: Callable[[], Iterator[Any]]) -> tu
 
 
 def _on_stop_signals(handler: Callable[..., None] | signal.Handlers) -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, handler)
+    signal.signal(signal.SIGTERM, handler)
+    if os.name == "posix":
+        signal.signal(signal.SIGHUP, handler)  # from a terminal that closes
 
 
 def _unwind(*_: object) -> None:
