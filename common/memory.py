@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from ttport.rules.errors import BadInputError
 from ttport.targets import api
 
 RESERVE = 640_000  # bytes of each core's L1 that stay free for the buffers of whichever op runs next
@@ -44,7 +45,34 @@ def place(
 
 def interleaved(x: Any) -> Any:
     """``x``, or a copy that every op takes if it is sharded."""
-    return api(x).to_memory_config(x, place(x)) if x.is_sharded() and x.device() is not None else x
+    if not x.is_sharded() or x.device() is None:
+        return x
+    ttnn, where = api(x), place(x)
+    if _has_idle_columns(x):
+        if _overhangs(x):
+            raise BadInputError("ttnn cannot read row-major blocks that overhang their rows on too wide a grid")
+        return ttnn.copy(x, ttnn.empty(x.shape, x.dtype, x.layout, x.device(), where))
+    copy = ttnn.to_memory_config(x, where)
+    if _overhangs(x):  # the copy's rows keep that padding, which reshape takes for data; a change of layout drops it
+        tiles = ttnn.to_layout(copy, ttnn.TILE_LAYOUT, memory_config=where)
+        return ttnn.to_layout(tiles, ttnn.ROW_MAJOR_LAYOUT, memory_config=where)
+    return copy
+
+
+def _overhangs(x: Any) -> bool:
+    """Whether row-major shards reach past the end of the rows."""
+    shards = x.memory_config().shard_spec
+    return bool(x.layout == api(x).ROW_MAJOR_LAYOUT and shards is not None and x.shape[-1] % shards.shape[1])
+
+
+def _has_idle_columns(x: Any) -> bool:
+    """Whether a block-sharded tensor's grid has room for more blocks in a row, which ``to_memory_config`` misreads."""
+    ttnn, config = api(x), x.memory_config()
+    if config.memory_layout != ttnn.TensorMemoryLayout.BLOCK_SHARDED or (shards := config.shard_spec) is None:
+        return False
+    grid = shards.grid.bounding_box().grid_size()
+    room = grid.x if shards.orientation == ttnn.ShardOrientation.ROW_MAJOR else grid.y
+    return bool(math.ceil(x.shape[-1] / shards.shape[1]) < room)
 
 
 def is_out_of_l1(error: Exception) -> bool:

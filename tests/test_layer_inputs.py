@@ -142,6 +142,15 @@ def test_upload_keeps_a_formats_extremes(device, dtype):
     assert download(upload(extremes, device, dtype)).tolist() == extremes
 
 
+def test_blocks_that_ttnn_cannot_read_are_refused(device):
+    ttnn = api(device)
+    grid = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(1, 1))})
+    shards = ttnn.ShardSpec(grid, [23, 16], ttnn.ShardOrientation.ROW_MAJOR)
+    config = ttnn.MemoryConfig(ttnn.TensorMemoryLayout.BLOCK_SHARDED, ttnn.BufferType.L1, shards)
+    with pytest.raises(BadInputError, match="overhang"):
+        cast(ttnn.to_memory_config(upload(np.ones((45, 3)), device, layout="row_major"), config), "float32")
+
+
 def test_ttnns_own_names_for_formats_and_layouts(device):
     ttnn = api(device)
     x = upload([[1.001]], device, ttnn.float32, ttnn.ROW_MAJOR_LAYOUT)
