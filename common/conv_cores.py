@@ -14,6 +14,7 @@ _MOST_PARTS = 8  # every board has this many columns of cores, so all of them su
 _BLOCK_TILES = 4  # the most tiles of pixels that a core works on at once
 _VALUE_BYTES = 4  # every activation counts as float32, which errs on the safe side
 _ROW_ALIGNMENT = 8  # channels, of a row-major input
+_MOST_ROWS_IN_A_TILE = 12  # of the output; ttnn refuses more, for which its table of patches has no room
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,10 @@ class Spread:
         return max((n for n in even if self.fits(extent, block_tiles=n)), default=1)
 
     def fits(self, extent: Extent, *, tiled: bool = True, sharded: bool = False, block_tiles: int = 1) -> bool:
-        """Whether the L1 that helpers keep free is enough for an output of this size, from such an input."""
+        """Whether one conv2d can give an output of this size, from such an input, in the L1 that helpers keep free."""
+        rows_in_a_tile = min(extent.batch * extent.height, math.ceil(TILE / extent.width) + 1)
+        if rows_in_a_tile > _MOST_ROWS_IN_A_TILE and not self.window.is_pointwise:
+            return False
         pixels = CorePixels.of(self.window, extent, self._pixel_cores)
         alignment = TILE if tiled or self.parts > 1 else _ROW_ALIGNMENT
         inputs = ceil_to_nearest(math.ceil(self.in_channels / self.parts), alignment)

@@ -5,6 +5,7 @@ the padding, and cannot keep to the grid that fixes a convolution's order of sum
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -103,7 +104,10 @@ def in_pieces(x: FeatureMap, window: Window, piece: Extent, run: Callable[[Featu
 
 
 def _runs(size: int, length: int) -> list[range]:
-    return [range(first, min(first + length, size)) for first in range(0, size, length)]
+    """As few as have at most this length, and about equal, so that none is a sliver."""
+    count = math.ceil(size / length)
+    edges = [size * number // count for number in range(count + 1)]
+    return [range(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def _inside(axis: Axis, outputs: range, size: int) -> tuple[range, Axis]:
