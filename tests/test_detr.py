@@ -139,11 +139,9 @@ def test_wrong_checkpoints_are_named(port, tmp_path):
 def test_accuracy_at_full_size(device, photos):
     port = load_port("detr")
     session, original = Session(port, device), port.original()
-    total = sum(
-        (check_photo(port, session(image), original(image)) for image in map(load_image, photos[:40])), Verdict()
-    )
+    total = sum((check_photo(port, session(image), original(image)) for image in map(load_image, photos)), Verdict())
     print(total)
     assert total.faults == [], str(total)
-    assert total.detections.share >= 0.985
-    assert total.detections.mean_iou >= 0.98
-    assert total.detections.mean_score_error <= 0.01
+    assert total.detections.share >= 0.99
+    assert total.detections.mean_iou >= 0.99
+    assert total.detections.mean_score_error <= 0.004
