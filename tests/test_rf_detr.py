@@ -36,7 +36,7 @@ def assert_close_once_aligned(port, actual, expected):
     verdict = check_photo(port, actual, expected)
     print(verdict)
     assert [check for check in verdict.checks if check.fault] == []
-    assert len(verdict.checks) == 1 + max(port.config.stages) + 2 + port.config.decoder_layers + 2
+    assert len(verdict.checks) == 1 + max(port.config.stages) + 2 + port.config.decoder_layers + 3
     assert min(check.comparison.pcc for check in verdict.checks) >= 0.999
 
     # Without running the original again: the queries that both chose, put in one order.

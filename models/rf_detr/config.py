@@ -111,15 +111,17 @@ def read(folder: Path, weights: Weights) -> RfDetrConfig:
     options += _from_processor(images)
     stated = _agreed(options)
 
-    fixed: dict[str, Any] = {
-        "patch": shapes.patch,
-        "positions": shapes.positions,
-        "decoder_layers": shapes.decoder_layers,
-    }
-    row = next((row for row in SIZES.values() if fixed.items() <= vars(row).items()), None)
+    known = {(row.patch, row.positions, row.decoder_layers): row for row in SIZES.values()}
+    row = known.get((shapes.patch, shapes.positions, shapes.decoder_layers))
     if row is None and not path.exists() and not stated.keys() >= {"windows", "stages"}:
         raise BadInputError(f"the weights are of none of the sizes {', '.join(SIZES)}, and there is no {path}")
-    row = row or dataclasses.replace(SIZES["base"], resolution=shapes.patch * shapes.positions, **fixed)
+    row = row or dataclasses.replace(
+        SIZES["base"],
+        resolution=shapes.patch * shapes.positions,
+        patch=shapes.patch,
+        positions=shapes.positions,
+        decoder_layers=shapes.decoder_layers,
+    )
     mean, std = mean_and_std(images)
     usual: dict[str, Any] = {"queries": shapes.queries, "backbone_heads": shapes.backbone_width // _HEAD_WIDTH}
     return dataclasses.replace(row, mean=mean, std=std, **(usual | stated))
