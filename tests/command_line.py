@@ -8,8 +8,10 @@ from typer.testing import CliRunner
 from ttport.cli.main import app
 
 
-def ttport(*arguments, **options):
-    line = [sys.executable, "-m", "ttport.cli", *map(str, arguments)]
+def ttport(*arguments, before="", **options):
+    """In a process of its own, which first runs the code ``before``."""
+    script = f"import sys\n{before}\nfrom ttport.cli.main import main\nmain()"
+    line = [sys.executable, "-c", script, *map(str, arguments)]
     run = subprocess.run(line, capture_output=True, text=True, **options)
     assert "Traceback" not in run.stderr, run.stderr
     return run

@@ -9,7 +9,7 @@ from command_line import in_process
 from ttport.rules.errors import BadInputError
 from ttport.targets import resolve
 from ttport.targets.child import in_child
-from ttport.verify import check
+from ttport.verify import check, graph
 
 OPENING = """\
 import sys, torch, ttnn
@@ -17,6 +17,7 @@ device = ttnn.open_device(device_id=0)
 x = ttnn.from_torch(torch.ones(1024, 1024), ttnn.bfloat16, layout=ttnn.TILE_LAYOUT, device=device)
 """
 WITH_AN_OP = "from opening import *\ny = ttnn.matmul(x, x)\n"
+NAMES = ("Pool2D", "MatmulDeviceOperation", "ttnn.matmul", "Tensor::reshape")
 ENDINGS = {
     "": ("PASS", None),
     "sys.exit(0)": ("PASS, but only up to its exit", "status 0"),
@@ -63,6 +64,15 @@ def test_peak_l1_has_the_ops_buffers_and_a_file_of_tests_does_not_pass(tmp_path)
     assert re.search(r"on mock \(blackhole p150.*peak L1 +53 kB", run.stdout, re.DOTALL)
     assert run.stdout.splitlines()[-1].startswith("INCOMPLETE: test_more was not called")
     assert run.exit_code == 1
+
+
+def test_an_op_counts_whatever_ttnn_calls_it():
+    assert [graph._started_op({"node_type": "function_start", "params": {"name": name}}) for name in NAMES] == [
+        "Pool2D",
+        "Matmul",
+        None,
+        None,
+    ]
 
 
 def test_an_option_that_would_be_ignored_is_refused(tmp_path):

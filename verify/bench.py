@@ -44,10 +44,15 @@ def costs(port: Port, device: Device, image: Image, in_dram: bool = False) -> Co
     work: list[Work] = []
     with Runner(port, device, traced=False, in_dram=in_dram) as runner:
         runner.prepare([image])
-        with intercepted(ttnn, lambda call: work.append(work_of(call)), OPS):
+
+        def forward() -> None:
+            work.clear()  # the first frame may run in part twice, to find where its results fit
             runner.forward()
-        if hasattr(ttnn, "graph"):
-            counts = count_frame(ttnn, runner.forward)
+
+        with intercepted(ttnn, lambda call: work.append(work_of(call)), OPS):
+            forward()
+            if hasattr(ttnn, "graph"):
+                counts = count_frame(ttnn, forward)
     return Costs(port.frame(image)["pixels"].shape[1:3], sum(work, Work()), counts)
 
 

@@ -79,7 +79,8 @@ def count_frame(ttnn: ModuleType, run: Callable[[], object]) -> Counts:
 
 
 def _started_op(node: Node) -> str | None:
-    if node["node_type"] != "function_start" or not node["params"]["name"].endswith("Operation"):
+    """A device op has a bare name, such as Pool2D. The functions around it have a namespace."""
+    if node["node_type"] != "function_start" or not node["params"]["name"].isidentifier():
         return None
     return str(node["params"]["name"]).removesuffix("Operation").removesuffix("Device")
 
