@@ -76,7 +76,7 @@ def test_the_bound_over_photos_covers_the_true_share(rng):
 def test_ultrafaces_plan_holds_on_all_the_photos(seed, photos, face_weights, tmp_path):
     given = ("ultraface-rfb", *photos, "--weights", face_weights["ultraface-rfb"])
     tuned = in_process("tune", *given, "--seed", seed, "--out", plan := tmp_path / "plan.json").stdout
-    assert float(re.search(r"([\d.]+)% of all-HiFi4", tuned)[1]) < 74
+    assert float(re.search(r"([\d.]+)% of all-HiFi4", tuned)[1]) < 65
     verified = in_process("verify", *given, "--target=emulator", "--precision", plan)
     assert verified.exit_code == 0
     assert float(re.search(r"expected \(([\d.]+)%\)", verified.stdout)[1]) >= 98

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -21,7 +20,8 @@ from ttport.verify.checks import Verdict, check_photo
 _NEARBY_THRESHOLDS = 31
 
 
-class Example(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Example:
     """A photo, and what the original makes of it."""
 
     photo: Path
@@ -29,7 +29,8 @@ class Example(NamedTuple):
     count: int  # of its detections at the real threshold
 
 
-class Kept(NamedTuple):
+@dataclass(frozen=True)
+class Kept:
     """One photo's detections, as means over the nearby thresholds."""
 
     matched: float
@@ -45,6 +46,7 @@ class Evidence:
 
     verdict: Verdict = field(default_factory=Verdict)  # that of ``verify``, at the real threshold
     nearby: list[Kept] = field(default_factory=list)
+    failed_on: Example | None = None  # a photo with an output over its tolerance
 
     @property
     def nearby_share(self) -> float:
@@ -53,7 +55,8 @@ class Evidence:
 
     def lowest_nearby_share(self, risk: float) -> float:
         """Student's one-sided bound on a ratio. The photos are the samples, as one photo's errors go together."""
-        matched, counts = np.array([kept for kept in self.nearby if kept.count]).reshape(-1, 2).T
+        matched = np.array([kept.matched for kept in self.nearby if kept.count])
+        counts = np.array([kept.count for kept in self.nearby if kept.count])
         photos = len(counts)
         if photos < 2:
             return 0.0
@@ -91,6 +94,7 @@ class Judge:
             verdict = check_photo(port, actual, example.expected, self.threshold)
             evidence.verdict += verdict
             if any(check.fault for check in verdict.checks):
+                evidence.failed_on = example
                 break
             found, expected = (detections_of(port, result, self.nearby[0]) for result in (actual, example.expected))
             evidence.nearby.append(_kept(found, expected, self.nearby))

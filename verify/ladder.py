@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL.Image import Image
@@ -27,8 +27,10 @@ _HARMLESS = 1.1  # a cheaper format saves the matrix unit nothing, so it may add
 class Noise:
     """How far a plan moves the outputs from those of the port's own. Unlike agreement, two photos can measure it."""
 
-    def __init__(self, port: Port, device: Device, images: Sequence[Image]) -> None:
-        self._port, self._device, self._images = port, device, images
+    def __init__(
+        self, port: Port, device: Device, images: Sequence[Image], figure: Literal["typical", "rrmse"] = "typical"
+    ) -> None:
+        self._port, self._device, self._images, self._figure = port, device, images, figure
         self._usual = self._outputs(port.plan)
         self._measured: dict[Plan, float] = {}
 
@@ -43,7 +45,7 @@ class Noise:
         except (BadInputError, DeviceDefectError, NotModelledError, RefusedError):  # an op cannot take that format
             return np.inf
         errors = [compare(found, usual) for found, usual in zip(outputs, self._usual, strict=True)]
-        return float(np.mean([np.inf if error.bad_values else error.typical for error in errors]))
+        return float(np.mean([np.inf if error.bad_values else getattr(error, self._figure) for error in errors]))
 
     def _outputs(self, plan: Plan) -> list[np.ndarray]:
         session = Session(self._port, self._device, plan=plan, stages=self._port.tolerances)
