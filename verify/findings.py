@@ -25,6 +25,7 @@ class Findings:
     unread: int = 0
     layers: LayerReport | None = None
     breaches: Counter[Breach] = field(default_factory=Counter)
+    saw_every_call: bool = True  # for the rules
     inexact: list[str] = field(default_factory=list)
     wants_stages: bool = False
 
@@ -35,6 +36,8 @@ class Findings:
     @property
     def outcome(self) -> Outcome:
         found = Outcome(caveats=serious(self.breaches))
+        if not self.saw_every_call:
+            found.caveats.append("the rules were checked in part only; ttport check shows why")
         if self.verdicts:
             total = self.total
             found += total.outcome
@@ -77,7 +80,8 @@ def examine(
         first = next(iter(found.verdicts), None)
         if first and target.name != "emulator" and not against_emulator:
             report("checking the rules")
-            found.breaches = check_port(job, Target("mock", target.platform), first, report).breaches
+            checked = check_port(job, Target("mock", target.platform), first, report)
+            found.breaches, found.saw_every_call = checked.breaches, checked.stop is None
         if first and by_layer:
             found.layers = verify_layers(job, target, first, unused_script_path(Path("differing_op.py")), report)
     found.inexact = list(dict.fromkeys(map(str, inexact)))
