@@ -183,7 +183,7 @@ def is_from_ttnn(error: Exception) -> bool:
 
 def summary(error: Exception) -> str:
     """One line of an exception from ttnn, without its source path and C++ backtrace."""
-    text = str(error).split("backtrace:")[0].split("info:")[-1]
+    text = re.split(r"backtrace:|\nLocation: ", str(error))[0].split("info:")[-1]
     return " ".join(re.sub(r"(?<!\w)/\S+/", "", text).split())[:300] or type(error).__name__
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import CHIPS, Platform
 from ttport.targets import cards, real
-from ttport.targets.child import announced_if_slow, in_child, this_process
+from ttport.targets.child import announced_if_slow, in_child, summary, this_process
 from ttport.targets.clusters import MESH_SHAPES
 
 TARGETS = ("emulator", "mock", "sim", "card")
@@ -76,15 +76,21 @@ class Target:
             raise TTPortError(f"this {self.name} is a {found}, not a {self.platform}")
         return device
 
-    def _opening(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def _opening(self) -> Iterator[None]:
         """The driver waits, with no limit, for a card that another process holds."""
-        if self.name != "card":
-            return contextlib.nullcontext()
-        this_process.holds_card = True
-        return announced_if_slow(
-            f"waiting for card {self.device_id}, which another process may be holding"
-            " (see /proc/driver/tenstorrent/*/pids); --device-id picks another card"
-        )
+        with contextlib.ExitStack() as stack:
+            if self.name == "card":
+                this_process.holds_card = True
+                wait = f"waiting for card {self.device_id}, which another process may be holding"
+                advice = "see /proc/driver/tenstorrent/*/pids, or pick another with --device-id"
+                stack.enter_context(announced_if_slow(f"{wait}; {advice}"))
+            try:
+                yield
+            except TTPortError:
+                raise
+            except RuntimeError as error:
+                raise TTPortError(f"cannot open device {self.device_id} of {self}: {summary(error)}") from None
 
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"

@@ -1,4 +1,4 @@
-"""Opening and closing cards. There is none, so a stand-in for ttnn and for the driver's files keeps a diary."""
+"""Opening and closing cards. There is none, so a stand-in for ttnn and for the driver's files keeps a log."""
 
 import signal
 import subprocess
@@ -8,13 +8,14 @@ import pytest
 
 from ttport.rules.errors import TTPortError
 from ttport.targets import cards, real, resolve
+from ttport.targets.child import in_child
 
 TTNN = """
 import ctypes, os, pathlib, types
 
 def note(text):
-    with open("diary", "a") as diary:
-        print(text, file=diary)
+    with open("log", "a") as log:
+        print(text, file=log)
 
 class Device:
     __module__ = "ttnn.device"
@@ -93,7 +94,7 @@ def test_a_card_is_closed_however_the_work_ends(machine, ending):
         if ending.startswith("SIG"):
             run.send_signal(signal.Signals[ending])
         run.communicate(timeout=120)  # the child has the same stderr, so this waits for it too
-    assert (machine / "diary").read_text().splitlines() == ["open 0 of 0000:01:00.0", "close"]
+    assert (machine / "log").read_text().splitlines() == ["open 0 of 0000:01:00.0", "close"]
 
 
 def test_a_wait_is_announced_and_only_the_chosen_board_is_locked(machine):
@@ -101,7 +102,7 @@ def test_a_wait_is_announced_and_only_the_chosen_board_is_locked(machine):
     with started("end", device_id=1) as run:
         assert "waiting for card 1" in run.stderr.readline()
         (machine / "held").unlink()
-    assert (machine / "diary").read_text().splitlines() == ["open 1 of 0000:02:00.0,0000:03:00.0", "close"]
+    assert (machine / "log").read_text().splitlines() == ["open 1 of 0000:02:00.0,0000:03:00.0", "close"]
 
 
 def test_workers_take_a_board_each(machine):
@@ -121,6 +122,12 @@ def test_the_board_is_the_chosen_cards_and_a_wrong_id_is_named(machine, monkeypa
         resolve(device_id=7).alone()
     with pytest.raises(TTPortError, match="picks one chip"):
         resolve(device_id=1).open(chips=2)
+
+
+@pytest.mark.mock
+def test_a_device_that_ttnn_lacks_gets_one_line():
+    with pytest.raises(TTPortError, match=r"^cannot open device 1 of mock [^\n]*$"):
+        list(in_child(resolve("mock", device_id=1).open))
 
 
 def test_a_card_without_ttnn_names_the_emulator(machine, monkeypatch):
