@@ -3,32 +3,15 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
+from command_line import ttport
 from PIL import Image
-from typer.testing import CliRunner
 
-from ttport.cli.main import app
 from ttport.common.detections import Detections
 from ttport.common.images import sample_photo
 from ttport.verify import agreement
-
-
-def ttport(*arguments, before="", **options):
-    script = f"import sys\n{before}\nfrom ttport.cli.main import main\nmain()"
-    run = subprocess.run(
-        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True, **options
-    )
-    assert "Traceback" not in run.stderr, run.stderr
-    return run
-
-
-def in_process(*arguments):
-    """Quicker. It raises the errors that the command would print."""
-    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
 
 
 def test_detect_needs_no_torch_and_one_bad_photo_loses_nothing(tmp_path):
@@ -43,8 +26,9 @@ def test_detect_needs_no_torch_and_one_bad_photo_loses_nothing(tmp_path):
     run = ttport(*arguments, before=blocked, cwd=tmp_path)
 
     assert run.returncode == 1
+    assert "left out of 'a', as hidden, folders or not photos: 'notes.txt'" in run.stderr
     assert "broken\\x1b[2J.png is not an image" in run.stderr
-    assert "emulator (blackhole, ttnn 0.81.1)" in run.stdout
+    assert "emulator (blackhole p150, ttnn 0.81.1)" in run.stdout
     rows = json.loads((tmp_path / "found.json").read_text())
     people = [row for row in rows if row["label"] == "person" and "same" in row["image"]]
     assert [(row["image"], row["category_id"]) for row in people] == [(f"{f}/same name.JPG", 1) for f in "ab"]

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from test_commands import ttport
+from command_line import ttport
 
 from ttport.common.images import sample_photo
 from ttport.targets.child import ChildDiedError, in_child

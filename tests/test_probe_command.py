@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from test_commands import ttport
+from command_line import in_process, ttport
 
 from ttport.probes.kit import report, results
 from ttport.rules.errors import TTPortError
@@ -109,7 +109,74 @@ def test_format_1_opens_whole_and_a_later_one_is_named(tmp_path):
     stored |= {"simulator": None, "cases": {"a[b]": score}}
     (path := tmp_path / "P1.json").write_text(json.dumps(stored), "utf-8-sig")
     results.load(path).save(tmp_path)
-    assert json.loads(path.read_text()) == stored
-    path.write_text(json.dumps({**stored, "format": 2}))
-    with pytest.raises(TTPortError, match="format 2"):
+    assert json.loads(path.read_text()) == {**stored, "format": 2, "board": "n150", "grid": None}
+    path.write_text(json.dumps({**stored, "target": "sim"}))
+    assert results.load(path).grid == (8, 9)  # the simulator then had every core
+    path.write_text(json.dumps({**stored, "format": 3}))
+    with pytest.raises(TTPortError, match="format 3"):
         results.load(path)
+
+
+OWN = """
+import numpy as np
+import ttnn
+from neighbour import SCALE
+from ttport.probes import Probe
+
+probe = Probe("own", "Own", "It holds.")
+
+@probe.case("scaled", "nan", "mistake", "refused")
+def step(t, what):
+    x = t.normal(4, 5)
+    if what == "mistake":
+        raise RuntimeError("as torch raises for a wrong shape")
+    result = ttnn.reshape(ttnn.neg(t.up(x)), (7 if what == "refused" else 4, 5))
+    return result, -x * (np.nan if what == "nan" else SCALE)
+"""
+
+
+def own_verdicts(folder, target):
+    run = ttport("probe", "code/own.py", f"--target={target}", "--keep-outputs", cwd=folder)
+    assert run.returncode == 1, run.stderr
+    (path,) = folder.glob("probe-results/*/own.json")
+    cases = results.load(path).cases
+    assert cases["step[mistake]"].message.startswith("own.py:13: RuntimeError: as torch")
+    return [score.verdict for score in cases.values()]
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/own.py").write_text(OWN)
+    (tmp_path / "code/neighbour.py").write_text("SCALE = 1")
+    return tmp_path
+
+
+def test_a_probe_with_imports_and_mistakes_of_its_own(own):
+    assert own_verdicts(own, "emulator") == ["exact", "not judged", "broken", "refused"]
+    (own / "code/neighbour.py").write_text("SCALE = 1.5")
+    assert own_verdicts(own, "emulator")[0] == "silently wrong"
+
+
+@pytest.mark.sim
+def test_its_import_of_ttnn_is_the_target_and_then_the_emulator(own):
+    assert own_verdicts(own, "sim") == ["exact", "not judged", "broken", "refused"]
+    (path,) = own.glob("probe-results/*/own.json")
+    assert results.load(path).cases["step[scaled]"].equal_to_emulator == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"a.py": "import absent"}, "a.py:1: ModuleNotFoundError"),
+        ({"a.py": "p = Probe('../up', '', '')"}, "cannot name a file"),
+        ({"a.py": "p = Probe('same', '', '')", "b.py": "p = Probe('same', '', '')"}, "two outputs"),
+    ],
+)
+def test_a_probe_that_cannot_be_run_or_saved_is_named(files, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"from ttport.probes import Probe; {text}")
+    with pytest.raises(TTPortError, match=cause):
+        in_process("probe", *files, "--target=emulator")
