@@ -3,16 +3,17 @@
 import ast
 import functools
 import hashlib
-import importlib.machinery
 import importlib.util
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 SETTINGS_SUFFIXES = {".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".npy", ".npz"}
 _LARGE = 2**24  # bytes
 _INSTALLED = {"site-packages", "dist-packages"}
+_NOT_OWN = {"ttport", "ttnn", "__main__", *sys.stdlib_module_names}
 
 
 def digest(parts: Iterable[object]) -> str:
@@ -55,44 +56,56 @@ def kit_code(*packages: str) -> str:
 def imported_code(path: Path) -> str:
     """A digest of a file, and of the user's own modules that it imports, however indirectly or late.
 
-    The files are read, and not run. Of a package, every module counts. ttport and installed libraries do not.
+    The files are read, and not run. ttport, ttnn and installed libraries do not count.
     """
-    package = path.parent
-    while (package.parent / "__init__.py").exists():
-        package = package.parent
-    waiting = [path, *(_modules_under(package) if (package / "__init__.py").exists() else [])]
+    waiting = [path]
     sources: dict[Path, bytes] = {}
     while waiting:
-        if (module := waiting.pop()) not in sources:
-            sources[module] = module.read_bytes()
-            for name in _imported_names(sources[module]):
-                waiting += _own_modules(name, [str(path.parent), *sys.path])
+        if (module := waiting.pop()) in sources:
+            continue
+        sources[module] = module.read_bytes()
+        for level, name in _imports(sources[module]):
+            first, *rest = name.split(".")
+            if level:
+                waiting += _modules_along(PathFinder.find_spec(first, [str(module.parents[level - 1])]), rest)
+            elif first not in _NOT_OWN:
+                waiting += _modules_along(_top_level(first, path.parent), rest)
+        if (package := module.with_name("__init__.py")).is_file():
+            waiting.append(package)
     return digest(sorted(sources.values()))
 
 
-def _modules_under(folder: Path) -> list[Path]:
-    return [path for path in files_under(folder) if path.suffix == ".py" and path.is_file()]
-
-
-def _imported_names(source: bytes) -> set[str]:
-    """The first part of each absolute import."""
+def _imports(source: bytes) -> Iterator[tuple[int, str]]:
+    """Each import's number of leading dots, and its whole name, whose last part may be no module."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):  # then nothing that runs imports it
-        return set()
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level]
-    return {name.partition(".")[0] for name in names} - {"ttport", "ttnn", "__main__", *sys.stdlib_module_names}
+        return
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from ((0, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parent = f"{node.module}." if node.module else ""
+            yield from ((node.level, parent + alias.name) for alias in node.names)
 
 
-def _own_modules(name: str, search_path: list[str]) -> list[Path]:
-    spec = importlib.machinery.PathFinder.find_spec(name, search_path)
-    if spec is None and name not in sys.modules:
-        spec = importlib.util.find_spec(name)  # an editable install has a finder of its own
-    spec = spec or getattr(sys.modules.get(name), "__spec__", None)
+def _top_level(name: str, beside: Path) -> ModuleSpec | None:
+    if spec := PathFinder.find_spec(name, [str(beside), *sys.path]):
+        return spec
+    try:
+        return importlib.util.find_spec(name)  # an editable install has a finder of its own
+    except ValueError:  # a module that was made by hand
+        return None
+
+
+def _modules_along(spec: ModuleSpec | None, inner_names: list[str]) -> Iterator[Path]:
+    """The files that importing a dotted name runs: each package's, and the module's."""
     if spec is None:
-        return []
-    places = [Path(place) for place in spec.submodule_search_locations or [spec.origin] if place]
-    own = [place for place in places if not _INSTALLED & set(place.parts)]
-    files = [place for place in own if place.is_file()]
-    return files + [module for place in own if place.is_dir() for module in _modules_under(place)]
+        return
+    if spec.origin and Path(spec.origin).is_file():
+        if _INSTALLED & set(Path(spec.origin).parts):
+            return
+        yield Path(spec.origin)
+    if inner_names and spec.submodule_search_locations:
+        inner = PathFinder.find_spec(inner_names[0], list(spec.submodule_search_locations))
+        yield from _modules_along(inner, inner_names[1:])
