@@ -78,9 +78,9 @@ class Conv2d:
             self.bias = np.zeros(self.out_channels)  # without one, the last block reloads the sum cut to 11 bits
         self.device, self.precision, self.relu, self.balanced = device, precision, relu, balanced
 
-        grid, weight_bytes = device.compute_with_storage_grid_size(), 4 if precision.weights == "float32" else 2
+        grid = device.compute_with_storage_grid_size()
         sliding = _POINTWISE if self.window.is_pointwise else self.window
-        self._spread = Spread(sliding, self.in_channels, self.out_channels, weight_bytes, (grid.x, grid.y))
+        self._spread = Spread(sliding, self.in_channels, self.out_channels, precision, (grid.x, grid.y))
         # By the input's channels and layout. Its size does not matter, so a few entries serve every call and trace.
         self._prepared: dict[tuple[int, str], tuple[Tensor, Tensor | None]] = {}
 
@@ -150,11 +150,18 @@ class Conv2d:
         if missing and (spread.parts > 1 or (is_tiled and piece != whole)):
             x = x.holding(pad(x.stored, (0, 0, 0, missing)))
         if piece != whole:
-            return in_pieces(x, self.window, piece, self._convolve)
+            return in_pieces(x, self.window, piece, self._convolve_piece)
         result = self._convolve(x, self.window)
         if spread.parts == 1 and memory.uses_l1():
             return _Sharded(result, *whole)
         return FeatureMap(memory.interleaved(result), *whole)
+
+    def _convolve_piece(self, x: FeatureMap, window: Window) -> Tensor:
+        """Pieces are joined as rows. Whole tiles of channels go there from the shards in one op."""
+        ttnn, result = api(x.stored), self._convolve(x, window)
+        if self._spread.parts > 1 or self.out_channels % TILE:
+            return result
+        return ttnn.to_layout(result, ttnn.ROW_MAJOR_LAYOUT, memory_config=memory.place(result))
 
     def _convolve(self, x: FeatureMap, window: Window) -> Tensor:
         ttnn, tensor = api(x.stored), x.stored

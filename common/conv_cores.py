@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from ttport.common.memory import RESERVE
 from ttport.common.padding import ceil_to_nearest
 from ttport.common.pieces import CorePixels, Extent
+from ttport.common.precision import Precision
 from ttport.common.tensors import TILE
 from ttport.common.window import Window
 
 _WEIGHT_BYTES_PER_CORE = 200_000  # for one row of the kernel; ttnn may hold all its rows
 _MOST_PARTS = 8  # every board has this many columns of cores, so all of them sum in one order
 _BLOCK_TILES = 4  # the most tiles of pixels that a core works on at once
-_VALUE_BYTES = 4  # every activation counts as float32, which errs on the safe side
+_VALUE_BYTES = 4  # every input counts as float32, which errs on the safe side
 _ROW_ALIGNMENT = 8  # channels, of a row-major input
 _MOST_ROWS_IN_A_TILE = 12  # of the output; ttnn refuses more, for which its table of patches has no room
 
@@ -24,14 +25,23 @@ class Spread:
     window: Window
     in_channels: int
     out_channels: int
-    weight_bytes: int  # of one value
+    precision: Precision
     grid: tuple[int, int]  # columns and rows of cores
+
+    @property
+    def _weight_bytes(self) -> int:
+        return 4 if self.precision.weights == "float32" else 2
+
+    @property
+    def _output_bytes(self) -> int:
+        """A float32 result is summed in place. A bfloat16 one has float32 partial sums beside it."""
+        return 4 if self.precision.activations == "float32" else 2 + 4
 
     @property
     def parts(self) -> int:
         """Over how many cores the channels are split: one, unless the weights are too large for it."""
         kernel_row = self.window.columns.kernel * self.in_channels * ceil_to_nearest(self.out_channels)
-        if kernel_row * self.weight_bytes <= _WEIGHT_BYTES_PER_CORE:
+        if kernel_row * self._weight_bytes <= _WEIGHT_BYTES_PER_CORE:
             return 1
         choices = range(1, min(_MOST_PARTS, self.grid[0]) + 1)
         for_outputs = [n for n in choices if self.out_channels % (TILE * n) == 0]
@@ -70,11 +80,11 @@ class Spread:
 
         keeps_all_weights = self.parts == 1 and pixels.outputs > TILE
         kernel_rows = self.window.rows.kernel if keeps_all_weights else 1
-        weights = kernel_rows * kernel_row * outputs * self.weight_bytes
-        bias = TILE * outputs * self.weight_bytes
+        weights = kernel_rows * kernel_row * outputs * self._weight_bytes
+        bias = TILE * outputs * self._weight_bytes
         patch_copies = 3 if self.parts > 1 else 2  # as rows, as tiles, and as tiles from another core
         patches = patch_copies * block_tiles * TILE * kernel_row * _VALUE_BYTES
-        sums_and_result = 2 * pixels.outputs * outputs * _VALUE_BYTES
+        sums_and_result = pixels.outputs * outputs * self._output_bytes
         working = weights + bias + patches + sums_and_result
 
         shard = pixels.inputs * inputs * _VALUE_BYTES

@@ -67,10 +67,11 @@ def largest_piece(whole: Extent, fits: Callable[[Extent], bool]) -> Extent:
         return math.ceil(whole.height / piece.height) * math.ceil(whole.width / piece.width)
 
     best = Extent(1, 1, min(whole.width, TILE))
-    for tiles in _even_shares(math.ceil(whole.width / TILE)):
-        width = min(tiles * TILE, whole.width)
+    for width in _even_shares(whole.width):
         bands = (Extent(1, height, width) for height in _even_shares(whole.height))
         best = min(best, next(filter(fits, bands), best), key=count)
+        if width <= TILE:
+            break
     return best
 
 
