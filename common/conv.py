@@ -71,7 +71,7 @@ class Conv2d:
         if weight.ndim != 4 or not weight.size:
             raise BadInputError(f"a convolution's weight is [out, in / groups, height, width], not {weight.shape}")
         self.weight = weight.copy() if groups == 1 else dense(weight, groups)
-        self.out_channels, self.in_channels = self.weight.shape[:2]
+        self.out_channels, self.in_channels = int(self.weight.shape[0]), int(self.weight.shape[1])
         self.window = Window.of(self.weight.shape[2:], stride, padding, dilation)
         self.bias = checked_bias(bias, self.out_channels)
         if self.bias is None and not self.window.is_pointwise:
