@@ -42,7 +42,7 @@ def main() -> None:
     except (RefusedError, NotModelledError, DeviceDefectError) as error:
         import traceback
 
-        from ttport.targets.calls import users_line
+        from ttport.targets.source_lines import users_line
 
         complain(f"{error}\n  at {users_line(traceback.extract_tb(error.__traceback__))}")
         sys.exit(2)

@@ -37,4 +37,6 @@ def install(platform: Platform) -> None:
 def _from_emulator(name: str) -> object:
     if name.startswith("__") and name != "__all__":
         raise AttributeError(name)
-    return [n for n in vars(emulator) if not n.startswith("_")] if name == "__all__" else getattr(emulator, name)
+    if name == "__all__":
+        return [public for public in dir(emulator) if not public.startswith("_")]
+    return getattr(emulator, name)

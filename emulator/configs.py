@@ -19,6 +19,10 @@ UnaryOpType = enum.Enum(
 ThrottleLevel = enum.Enum("ThrottleLevel", "NO_THROTTLE LEVEL_1 LEVEL_2 LEVEL_3 LEVEL_4 LEVEL_5", start=0)
 DispatchCoreAxis = enum.Enum("DispatchCoreAxis", ["ROW", "COL"])
 DispatchCoreType = enum.Enum("DispatchCoreType", ["WORKER", "ETH"])
+GeluVariant = enum.Enum("GeluVariant", ["Accurate", "FastLut", "Tanh"])
+SigmoidMode = enum.Enum("SigmoidMode", ["Accurate", "AccurateWithFastExp", "FastApproximate"])
+EmbeddingsType = enum.Enum("EmbeddingsType", ["GENERIC", "PADDED", "BINARY"])
+TileReshapeMapMode = enum.Enum("TileReshapeMapMode", ["CACHE", "RECREATE"])
 SliceType = enum.Enum("SliceType", ["DRAMSliceHeight", "DRAMSliceWidth", "L1Full"])
 
 
@@ -70,12 +74,22 @@ def init_device_compute_kernel_config(
 
 
 def math_of(config: WormholeComputeKernelConfig | None, default: Math) -> Math:
+    """``config`` may be real ttnn's, whose fidelities have other values."""
     if config is None:
         return default
     if config.math_fidelity is MathFidelity.Invalid:
         raise RefusedError("the compute kernel config needs a math_fidelity")
     flags = config.fp32_dest_acc_en, config.math_approx_mode, config.packer_l1_acc
-    return Math(default.arithmetic, config.math_fidelity.value, *map(bool, flags))
+    return Math(default.arithmetic, MathFidelity[config.math_fidelity.name].value, *map(bool, flags))
+
+
+def config_of(math: Math) -> WormholeComputeKernelConfig:
+    return WormholeComputeKernelConfig(
+        math_fidelity=MathFidelity(math.phases),
+        math_approx_mode=math.approximate,
+        fp32_dest_acc_en=math.fp32,
+        packer_l1_acc=math.packer_adds,
+    )
 
 
 @dataclass(kw_only=True)

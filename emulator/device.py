@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ttport.emulator.configs import Arch
+from ttport.emulator.guards import require
 from ttport.emulator.memory import BufferType, CoreCoord, CoreGrid
 from ttport.rules.platforms import L1_BYTES, Platform
 
@@ -29,6 +30,9 @@ class Device:
     @property
     def core_grid(self) -> CoreGrid:
         return CoreGrid(**vars(self.compute_with_storage_grid_size()))
+
+    def check_queue(self, cq_id: object) -> None:
+        require(cq_id in (None, *range(self.queues)), f"queue {cq_id} needs a device opened with num_command_queues=2")
 
     def get_num_devices(self) -> int:
         return math.prod(self.shape)
@@ -78,6 +82,7 @@ def close_device(device: Device) -> None:
 
 def synchronize_device(device: Device, cq_id: int | None = None) -> None:
     """Every op has finished when it returns."""
+    device.check_queue(cq_id)
 
 
 def get_memory_view(device: Device, buffer_type: BufferType) -> SimpleNamespace:

@@ -4,7 +4,6 @@ import enum
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ttport.rules.errors import RefusedError
 
@@ -31,6 +30,11 @@ class CoreGrid:
     @property
     def num_cores(self) -> int:
         return self.x * self.y
+
+
+def sides_of(grid: CoreCoord | CoreGrid | Sequence[int]) -> tuple[int, int]:
+    """ttnn takes a pair wherever it takes a core."""
+    return (grid[0], grid[1]) if isinstance(grid, Sequence) else (grid.x, grid.y)
 
 
 @dataclass(frozen=True)
@@ -60,15 +64,25 @@ class CoreRangeSet:
         return CoreRange(*(CoreCoord(end(c.x for c in corners), end(c.y for c in corners)) for end in (min, max)))
 
 
-def num_cores_to_corerangeset(target_num_cores: int, grid_size: Any, row_wise: bool = False) -> CoreRangeSet:
+def num_cores_to_corerangeset(
+    target_num_cores: int, grid_size: CoreCoord | CoreGrid | Sequence[int], row_wise: bool = False
+) -> CoreRangeSet:
     """Whole columns, or rows, and then part of one."""
-    grid = CoreCoord(*grid_size) if isinstance(grid_size, tuple | list) else grid_size
-    if not 0 < target_num_cores <= grid.x * grid.y:
-        raise RefusedError(f"a grid of {grid.x}x{grid.y} does not have {target_num_cores} cores")
-    length, order = (grid.x, 1) if row_wise else (grid.y, -1)
+    columns, rows = sides_of(grid_size)
+    if not 0 < target_num_cores <= columns * rows:
+        raise RefusedError(f"a grid of {columns}x{rows} does not have {target_num_cores} cores")
+
+    def core(line: int, place: int) -> CoreCoord:
+        return CoreCoord(place, line) if row_wise else CoreCoord(line, place)
+
+    length = columns if row_wise else rows
     lines, rest = divmod(target_num_cores, length)
-    spans = [((0, 0), (length - 1, lines - 1))] * bool(lines) + [((0, lines), (rest - 1, lines))] * bool(rest)
-    return CoreRangeSet(CoreRange(*(CoreCoord(*corner[::order]) for corner in span)) for span in spans)
+    ranges = []
+    if lines:
+        ranges.append(CoreRange(core(0, 0), core(lines - 1, length - 1)))
+    if rest:
+        ranges.append(CoreRange(core(lines, 0), core(lines, rest - 1)))
+    return CoreRangeSet(ranges)
 
 
 def rectangle(columns: int, rows: int) -> CoreRangeSet:

@@ -58,7 +58,7 @@ def with_padding(values: np.ndarray, layout: Layout, fill: float = 0) -> np.ndar
 
 
 def _op(name: str) -> Any:
-    """Looked up at each call, as ttnn's operators do, so that they follow a patched op."""
+    """Looked up at each call, because the ops import this module."""
     return getattr(sys.modules["ttport.emulator"], name)
 
 

@@ -3,9 +3,14 @@
 import weakref
 from dataclasses import dataclass, field
 
+from ttport.emulator import dispatch
 from ttport.emulator.device import Device
-from ttport.emulator.registry import OPS, Call, map_tensors, require, running, tensors_in
+from ttport.emulator.events import EVENTS
+from ttport.emulator.guards import require
+from ttport.emulator.nesting import find_nested, map_nested
+from ttport.emulator.table import OPS, Arguments, Op
 from ttport.emulator.tensor import Tensor
+from ttport.rules.calls import Call
 
 
 @dataclass(frozen=True)
@@ -15,21 +20,38 @@ class _Slot:
     number: int
 
 
+@dataclass(frozen=True)
+class _Step:
+    entry: Op
+    arguments: Arguments  # with slots in place of earlier results
+    results: list[_Slot]
+
+
+def _crosses_to_or_from_the_host(call: Call) -> bool:
+    """Host weights count: the op would upload them."""
+    inputs, results = (
+        {x.device() is not None for x in find_nested(part, Tensor)} for part in (call.arguments, call.result)
+    )
+    creates_on_device = not inputs and True in results
+    return creates_on_device or len(inputs | results) > 1
+
+
 @dataclass(eq=False)
 class Trace:
-    steps: list[Call] = field(default_factory=list)
+    steps: list[_Step] = field(default_factory=list)
     results: dict[_Slot, weakref.ref[Tensor]] = field(default_factory=dict)
     last_use: dict[_Slot, int] = field(default_factory=dict)
     released: bool = False
     _slots: dict[int, _Slot] = field(default_factory=dict)  # by id
 
     def record(self, call: Call) -> None:
-        sides = [any(x.device() for x in tensors_in(part)) for part in ((call.arguments, call.options), call.result)]
-        crosses = call.name.startswith("copy_host") or (sides[0] != sides[1] and call.name != "deallocate")
-        require(not crosses, f"ttnn.{call.name}: a trace cannot hold a transfer to or from the host")
-        arguments, options = map_tensors(self._known, (call.arguments, call.options))
-        self.steps.append(Call(call.name, arguments, options, map_tensors(self._new, call.result)))
-        self.last_use.update(dict.fromkeys(tensors_in(tuple(self.steps[-1]), _Slot), len(self.steps) - 1))
+        crosses = _crosses_to_or_from_the_host(call) or call.op == "to_torch"
+        require(not crosses, f"ttnn.{call.op}: a trace cannot hold a transfer to or from the host")
+        arguments = map_nested(self._known, call.arguments, Tensor)
+        results = [self._new(tensor) for tensor in find_nested(call.result, Tensor)]
+        for slot in (*find_nested(arguments, _Slot), *results):
+            self.last_use[slot] = len(self.steps)
+        self.steps.append(_Step(OPS[call.op], arguments, results))
 
     def _known(self, tensor: Tensor) -> _Slot | Tensor:
         slot = self._slots.get(id(tensor))
@@ -43,32 +65,31 @@ class Trace:
     def replay(self) -> None:
         values: dict[_Slot, Tensor] = {}
         for number, step in enumerate(self.steps):
-            arguments, options = map_tensors(values.__getitem__, (step.arguments, step.options), _Slot)
-            result = OPS[step.name](*arguments, **options)
-            for slot, tensor in zip(tensors_in(step.result, _Slot), tensors_in(result), strict=True):
+            result = dispatch.run(step.entry, map_nested(values.__getitem__, step.arguments, _Slot))
+            for slot, tensor in zip(step.results, find_nested(result, Tensor), strict=True):
                 values[slot] = tensor
-                if (held := self.results[slot]()) is not None and held.is_allocated():
+                held = self.results[slot]()
+                if held is not None and held.is_allocated():
                     held.take(tensor)
             values = {slot: tensor for slot, tensor in values.items() if self.last_use[slot] > number}
 
 
-def _check_queue(device: Device, cq_id: int | None) -> None:
-    require((cq_id or 0) < device.queues, f"queue {cq_id} needs a device opened with num_command_queues=2")
-
-
 def begin_trace_capture(mesh_device: Device, *, cq_id: int | None = None) -> Trace:
-    _check_queue(mesh_device, cq_id)
-    running.watchers.append((trace := Trace()).record)
+    mesh_device.check_queue(cq_id)
+    trace = Trace()
+    EVENTS.listeners.append(trace.record)
     return trace
 
 
 def end_trace_capture(mesh_device: Device, trace_id: Trace, *, cq_id: int | None = None) -> None:
-    running.watchers.remove(trace_id.record)
+    EVENTS.listeners.remove(trace_id.record)
 
 
 def execute_trace(mesh_device: Device, trace_id: Trace, *, cq_id: int | None = None, blocking: bool = True) -> None:
+    mesh_device.check_queue(cq_id)
     require(not trace_id.released, "the trace was released")
-    trace_id.replay()
+    with EVENTS.muted():  # on a device, the host makes none of these calls
+        trace_id.replay()
 
 
 def release_trace(mesh_device: Device, trace_id: Trace) -> None:
@@ -76,7 +97,7 @@ def release_trace(mesh_device: Device, trace_id: Trace) -> None:
 
 
 def record_event(mesh_device: Device, cq_id: int | None = None) -> object:
-    _check_queue(mesh_device, cq_id)
+    mesh_device.check_queue(cq_id)
     return object()
 
 

@@ -37,12 +37,12 @@ class InexactWarning(UserWarning):
 
     def __init__(self, op: str, what: str) -> None:
         super().__init__(op, what)
-        self.op = op
+        self.op, self.what = op, what
 
     def __str__(self) -> str:
-        return f"the emulator is close to the device, but not bit-exact, in {self.args[1]}"
+        return f"the emulator is close to the device, but not bit-exact, in {self.what}"
 
 
 class UnverifiedWarning(InexactWarning):
     def __str__(self) -> str:
-        return f"{self.args[1]} is a user's own version, and is unverified"
+        return f"{self.what} is a user's own version, and is unverified"

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from ttport.rules.errors import BadInputError
@@ -140,6 +141,10 @@ class Platform:
     def recorded(self) -> bool:
         return self.release in RELEASES
 
+    def has_release(self, specifier: str) -> bool:
+        """Whether the release that it follows is in a range, such as ">=0.81.1"."""
+        return _is_in(self.followed_release, specifier)
+
     @property
     def has_usual_grid(self) -> bool:
         return self.grid == BOARDS[self.board].grid
@@ -170,6 +175,11 @@ def _checked_grid(given: Sequence[int] | str, chip: Chip) -> Grid:
     if not (0 < columns <= most_columns and 0 < rows <= most_rows):
         raise BadInputError(f"a {chip.name} has from 1x1 to {most_columns}x{most_rows} cores, not {columns}x{rows}")
     return columns, rows
+
+
+@functools.cache
+def _is_in(release: str, specifier: str) -> bool:
+    return release in SpecifierSet(specifier)
 
 
 @functools.cache

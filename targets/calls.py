@@ -1,87 +1,90 @@
-"""Watching the ops that code calls, on real ttnn or the emulator."""
+"""Hearing of the ops that code calls, on real ttnn or the emulator."""
 
 import contextlib
 import functools
-import sysconfig
-import traceback
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
-from unittest.mock import patch
+import threading
+from collections.abc import Callable, Collection, Iterator
+from types import ModuleType
+from typing import Any
 
-from ttport.rules.errors import InexactWarning
-
-
-class Call(NamedTuple):
-    op: str
-    arguments: tuple[Any, ...]
-    options: dict[str, Any]
-    result: Any
-
-    def argument(self, position: int, *names: str) -> Any:
-        """One that may be given by position or by name; None if it is not given."""
-        if position < len(self.arguments):
-            return self.arguments[position]
-        return next((self.options[name] for name in names if name in self.options), None)
-
-    @property
-    def first_result(self) -> Any:
-        return self.result[0] if isinstance(self.result, tuple | list) else self.result
-
-
-def emulated_ops() -> list[str]:
-    """Without those that users registered."""
-    from ttport.emulator.registry import OPS
-
-    return sorted(name for name, function in OPS.items() if not function.__module__.endswith(".custom"))
+import ttport.emulator as emulator
+from ttport.emulator.dispatch import QUEUE_OPTIONS
+from ttport.emulator.events import EVENTS, Events, Listener
+from ttport.emulator.nesting import find_nested
+from ttport.emulator.table import OPS, Arguments, Op, built_in_ops
+from ttport.rules.calls import Call
+from ttport.rules.platforms import Platform
+from ttport.targets.devices import platform_of
 
 
 @contextlib.contextmanager
-def intercepted(ttnn: Any, handle: Callable[[Call], object], names: Iterable[str] | None = None) -> Iterator[None]:
-    """Give ``handle`` each finished call of these ops, by default the emulator's, but not those that ops make."""
-    busy = False
+def intercepted(ttnn: ModuleType, handle: Listener, names: Collection[str] | None = None) -> Iterator[None]:
+    """Give ``handle`` each finished call of this thread, or those of some ops, but not the calls that ops make."""
 
-    def call(name: str, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-        nonlocal busy
-        if busy:
-            return function(*arguments, **options)
-        busy = True
-        try:
-            result = function(*arguments, **options)
-            handle(Call(name, arguments, options, result))
-            return result
-        finally:
-            busy = False
+    def listener(call: Call) -> None:
+        if names is None or call.op in names:
+            handle(call)
 
-    with contextlib.ExitStack() as patches:
-        for name in emulated_ops() if names is None else names:
-            if owner := next((at for at in (ttnn, ttnn.transformer, ttnn.experimental) if hasattr(at, name)), None):
-                patches.enter_context(patch.object(owner, name, functools.partial(call, name, getattr(owner, name))))
+    with _events_of(ttnn).listening(listener):
         yield
 
 
-@contextlib.contextmanager
-def inexact_calls() -> Iterator[list[InexactWarning]]:
-    """Collect, and do not show, the emulator's warnings that a result is inexact or unverified."""
-    found: list[InexactWarning] = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", InexactWarning)
-        show = warnings.showwarning
-
-        def keep(message: Any, *others: Any, **options: Any) -> None:
-            found.append(message) if isinstance(message, InexactWarning) else show(message, *others, **options)
-
-        warnings.showwarning = keep
-        yield found
+def _events_of(ttnn: ModuleType) -> Events:
+    if ttnn.Tensor is emulator.Tensor:
+        return EVENTS
+    with _hooking:
+        return _hooked(ttnn)
 
 
-def users_line(stack: Sequence[traceback.FrameSummary]) -> str:
-    """The innermost frame that is the user's own or, failing that, in one of the kit's ports, as place and source."""
-    kit = Path(__file__).resolve().parents[1]
-    folders = [kit / name for name in ("cli", "verify", "models", "probes", "common", "targets", "emulator")]
-    folders += [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "scripts")]
-    files = [(frame, Path(frame.filename).resolve()) for frame in stack if not frame.filename.startswith("<")]
-    own = [frame for frame, path in files if not any(map(path.is_relative_to, folders))]
-    frame = (own or [frame for frame, path in files if path.parent.parent == kit / "models"] or stack)[-1]
-    return f"{frame.filename}:{frame.lineno}: {frame.line}"
+_hooking = threading.Lock()
+
+
+@functools.cache
+def _hooked(ttnn: ModuleType) -> Events:
+    """Make real ttnn report its calls from now on. Without a listener, that costs each op one check."""
+    events, operation = Events(), ttnn.decorators.FastOperation
+    call_operation = operation.__call__
+
+    def reporting(name: str, function: Callable[..., object], /, *positional: object, **named: object) -> object:
+        if not events.listeners or events.is_muted:
+            return function(*positional, **named)
+        entry = OPS.get(name)
+        if entry is None or entry.by_user:  # it may be made of ops that the table has, which then report too
+            entry, result = None, function(*positional, **named)
+        else:
+            with events.muted():
+                result = function(*positional, **named)
+        name, arguments = _bound(name, entry, positional, named)
+        events.report(Call(name, arguments, result, _platform_in(ttnn, (result, arguments))))
+        return result
+
+    def reporting_operation(self: Any, *positional: object, **named: object) -> object:
+        name = self.python_fully_qualified_name.removeprefix("ttnn.")
+        return reporting(name, functools.partial(call_operation, self), *positional, **named)
+
+    operation.__call__ = reporting_operation
+    for entry in built_in_ops():  # a few are plain functions
+        function = getattr(ttnn, entry.name, None)
+        if function is not None and not isinstance(function, operation):
+            setattr(ttnn, entry.name, functools.partial(reporting, entry.name, function))
+    return events
+
+
+def _bound(
+    name: str, entry: Op | None, positional: tuple[object, ...], named: dict[str, object]
+) -> tuple[str, Arguments]:
+    """An op or overload that the table lacks has numbers for the names of its positional arguments."""
+    if entry:
+        options = {key: value for key, value in named.items() if key not in QUEUE_OPTIONS or key in entry.defaults}
+        try:
+            return entry.name, entry.bind(positional, options)
+        except TypeError:
+            name = f"{name}, in a form that a later ttnn added"
+    return name, {str(number): value for number, value in enumerate(positional)} | named
+
+
+def _platform_in(ttnn: ModuleType, values: object) -> Platform | None:
+    for tensor in find_nested(values, ttnn.Tensor):
+        if tensor.is_allocated() and tensor.device() is not None:
+            return platform_of(tensor.device())
+    return None

@@ -7,7 +7,7 @@ import pytest
 from ttport.probes.kit import audit, report
 from ttport.probes.kit.probe import built_in
 from ttport.probes.kit.results import recordings
-from ttport.rules.catalogue import LACKS_OP, RAISES, REFUSES, REPRODUCES, RULES, WARNS
+from ttport.rules.catalogue import RULES
 from ttport.rules.platforms import PLATFORMS
 
 PROBES = built_in()
@@ -33,8 +33,11 @@ def test_rule_is_shown_and_says_what_the_emulator_does(rule):
     shown = [score for score in scores if score.verdict == rule.verdict]
     assert shown
     for score in (score for score in shown if score.digest):
-        raised = {REPRODUCES: None, WARNS: None, RAISES: rule.id, REFUSES: "refused", LACKS_OP: "not modelled"}
-        assert (score.emulator, bool(score.emulator_digest)) == (raised[rule.in_emulator], rule.in_emulator == WARNS)
+        raised = {"raises": rule.id, "refuses too": "refused", "does not model the op": "not modelled"}
+        assert (score.emulator, bool(score.emulator_digest)) == (
+            raised.get(rule.in_emulator),
+            rule.in_emulator == "warns",
+        )
 
 
 def test_generated_pages_are_current():

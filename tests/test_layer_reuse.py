@@ -52,7 +52,7 @@ def test_one_upload_of_the_weights_serves_every_size(rng, channels):
     inputs = [FeatureMap.upload(rng.normal(size=(1, side, 5, channels)), device) for side in (3, 40, 9, 3)]
     with intercepted(api(device), calls.append, ["conv2d"]):
         results = [conv(x).download() for x in inputs]
-    assert [call.options["weight_tensor"].device() is None for call in calls] == [True, False, False, False]
+    assert [call["weight_tensor"].device() is None for call in calls] == [True, False, False, False]
     np.testing.assert_equal(results, [Conv2d(device, weight, padding=1)(x).download() for x in inputs])
 
 

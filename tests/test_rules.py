@@ -171,10 +171,9 @@ def matmul(t):
 
 @remedy("pool-float32")
 def pool_float32(t):
-    return refused(
-        "bfloat16",
-        lambda: pool.max_pool2d(conv.FeatureMap.upload(np.ones((2, 9, 11, 40)), t.device, "float32"), 3, 1, 1),
-    )
+    x = t.normal(2, 9, 11, 40, dtype="float32")
+    pooled = pool.max_pool2d(conv.FeatureMap.upload(x, t.device, "float32"), 3, 1, 1)
+    return pooled.download(), references.windows(x, 3, 1, 1, fill=-np.inf).max((-1, -2))
 
 
 @remedy("sort-ties", "topk-float32")

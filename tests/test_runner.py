@@ -87,7 +87,7 @@ def test_a_later_frame_makes_no_transfer_between_upload_and_download(small_port)
             runner.forward()
     assert len(seen) > 100
     assert not {call.op for call in seen} & {"from_torch", "to_device", "from_device", "to_torch"}
-    assert all(call.options["weight_tensor"].device() for call in seen if call.op == "conv2d")
+    assert all(call["weight_tensor"].device() for call in seen if call.op == "conv2d")
 
 
 def test_detr_on_a_canvas_is_the_originals_padded_batch():

@@ -76,6 +76,6 @@ def test_no_op_computes_on_a_callers_shards(name, rng):
     with intercepted(api(mesh), calls.append):
         found = run(*sharded)
     np.testing.assert_array_equal(download(found), expected)
-    readers = {call.op for call in calls if any(x is y for x in call.arguments for y in sharded)}
+    readers = {call.op for call in calls if any(x is y for x in call.arguments.values() for y in sharded)}
     assert readers
     assert readers <= {"to_memory_config", "copy"}  # the two ways of memory.interleaved

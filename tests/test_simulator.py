@@ -60,15 +60,16 @@ def convolved(target, side, channels, stride):
     layer, seen = Conv2d(device, *weights, stride=stride, padding=1, precision=FLOAT32), []
     x = FeatureMap(upload(rng.normal(size=(1, 1, side**2, channels)), device, "float32"), 1, side, side)
     with intercepted(api(device), seen.append, ["conv2d"]):
-        yield layer(x).download(), [call.options["slice_config"] is None for call in seen]
+        yield layer(x).download(), len(seen)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("shape", "sliced"), [((334, 64, 1), [True]), ((167, 256, 2), [False] * 2)])
-def test_a_convolution_too_large_for_l1_has_the_emulators_bits(shape, sliced):
-    """Two of DETR's, at full size: one that ttnn slices, and one that the helper runs in bands."""
-    (simulated,), ((emulated, _),) = in_child(convolved, "sim", *shape), convolved("emulator", *shape)
-    np.testing.assert_equal(simulated, (emulated, sliced))
+@pytest.mark.parametrize("shape", [(334, 64, 1), (167, 256, 2)])
+def test_a_convolution_too_large_for_l1_has_the_emulators_bits(shape):
+    """Two of DETR's, at full size, which the helper runs in pieces."""
+    (simulated,), (emulated,) = in_child(convolved, "sim", *shape), convolved("emulator", *shape)
+    np.testing.assert_equal(simulated, emulated)
+    assert simulated[1] > 1
 
 
 def kept_on_the_simulator(scenes):

@@ -11,14 +11,14 @@ from ttport.common.precision import FIDELITIES
 from ttport.common.tensors import download, upload
 from ttport.targets import open_device
 from ttport.targets.calls import intercepted
-from ttport.verify.work import OPS, Work, work_of
+from ttport.verify.work import Work, work_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ttport.rules.errors.InexactWarning")
 
 
 def work_in(run):
     found = []
-    with intercepted(ttnn, lambda call: found.append(work_of(call)), OPS):
+    with intercepted(ttnn, lambda call: found.append(work_of(call))):
         run()
     return sum(found, Work())
 

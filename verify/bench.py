@@ -17,7 +17,7 @@ from ttport.models.run import Job, Report
 from ttport.targets import Target, close_device
 from ttport.targets.calls import intercepted
 from ttport.verify.graph import Counts, count_frame
-from ttport.verify.work import OPS, Work, work_of
+from ttport.verify.work import Work, work_of
 
 _MODES = {"eager": (False, 1), "traced": (True, 1), "traced, two queues": (True, 2)}
 
@@ -49,7 +49,7 @@ def costs(port: Port, device: Device, image: Image, in_dram: bool = False) -> Co
             work.clear()  # the first frame may run in part twice, to find where its results fit
             runner.forward()
 
-        with intercepted(ttnn, lambda call: work.append(work_of(call)), OPS):
+        with intercepted(ttnn, lambda call: work.append(work_of(call))):
             forward()
             if hasattr(ttnn, "graph"):
                 counts = count_frame(ttnn, forward)

@@ -9,10 +9,11 @@ from types import ModuleType
 from typing import NamedTuple
 
 import ttport.common
-from ttport.rules.catalogue import Rule
-from ttport.rules.platforms import Platform
-from ttport.targets.calls import Call, intercepted, users_line
-from ttport.verify import lint
+from ttport.rules.calls import Call
+from ttport.rules.catalogue import broken_by
+from ttport.rules.rule import Rule
+from ttport.targets.calls import intercepted
+from ttport.targets.source_lines import caller, users_line
 
 _HELPERS = Path(ttport.common.__file__).parent
 
@@ -23,19 +24,19 @@ class Breach(NamedTuple):
 
 
 @contextlib.contextmanager
-def watching_rules(ttnn: ModuleType, platform: Platform) -> Iterator[Counter[Breach]]:
+def watching_rules(ttnn: ModuleType) -> Iterator[Counter[Breach]]:
     """Counts the calls, on real ttnn or the emulator."""
     breaches = Counter[Breach]()
 
     def look(call: Call) -> None:
-        for rule in lint.broken_rules(call, platform):
-            stack = traceback.extract_stack()[:-2]  # without this function and the interception
+        for rule in broken_by(call):
+            stack = traceback.extract_stack()[:-1]
             # The helpers first make such a call safe, in ways that its arguments do not show.
-            made_safe = rule.verdict != "lossy" and Path(stack[-1].filename).is_relative_to(_HELPERS)
+            made_safe = rule.verdict != "lossy" and caller(stack).is_relative_to(_HELPERS)
             if not made_safe:
                 breaches[Breach(rule, users_line(stack))] += 1
 
-    with intercepted(ttnn, look, lint.OPS):
+    with intercepted(ttnn, look):
         yield breaches
 
 

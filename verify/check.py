@@ -18,8 +18,8 @@ from ttport.common.runner import Placement
 from ttport.models.run import Job, Report, on_target, silent
 from ttport.rules.errors import TTPortError
 from ttport.targets import Target, api, scripts
-from ttport.targets.calls import users_line
 from ttport.targets.child import ChildDiedError, in_child, summary
+from ttport.targets.source_lines import users_line
 from ttport.verify.broken_rules import Breach, serious, watching_rules
 from ttport.verify.graph import Counts, count_frame, counted
 from ttport.verify.outcome import Outcome
@@ -91,7 +91,7 @@ def _run_port(job: Job, target: Target, photo: Path, report: Report) -> Iterator
     ttnn, placed = api(device), Placement()
     found = Checked(needs_one_trace=True)
     try:
-        with watching_rules(ttnn, target.platform) as found.breaches:
+        with watching_rules(ttnn) as found.breaches:
             model = port.build(device, observer=lambda name, _: report(name))
             images = FeatureMap.upload(pixels, device, port.input_dtype)
             placed(lambda: model(images))
@@ -111,7 +111,7 @@ def _run_script(
     with (
         tempfile.TemporaryFile("w+", errors="replace") as complaints,
         contextlib.redirect_stderr(complaints),
-        watching_rules(ttnn, target.platform) as found.breaches,
+        watching_rules(ttnn) as found.breaches,
         counted(ttnn, mode) as found.counts,
     ):
         try:

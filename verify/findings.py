@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import ttport.emulator as emulator
+from ttport.emulator.events import collecting_inexact
 from ttport.models.run import Job, Report, silent
 from ttport.rules.errors import TTPortError
 from ttport.targets import Target
-from ttport.targets.calls import inexact_calls
 from ttport.verify.broken_rules import Breach, described, serious, watching_rules
 from ttport.verify.check import check_port
 from ttport.verify.checks import Verdict
@@ -68,8 +68,8 @@ def examine(
 ) -> Findings:
     """Layers are compared on the first readable photo. A real target's broken rules are found on the mock device."""
     found = Findings(wants_stages=job.stages is True)
-    with inexact_calls() as inexact:
-        with watching_rules(emulator, target.platform) as found.breaches:
+    with collecting_inexact() as inexact:
+        with watching_rules(emulator) as found.breaches:
             verdicts = verify_photos(job, target, photos, against_emulator, threshold, report)
             for photo, verdict in zip(photos, verdicts, strict=True):
                 on_photo(photo, verdict)

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Literal
 
-from ttport.targets.calls import Call, intercepted
+from ttport.emulator.table import names_of
+from ttport.rules.calls import Call
+from ttport.targets.calls import intercepted
 
 Node = Mapping[str, Any]
 Core = tuple[int, int]
 
 _LAYOUT_CHANGE = re.compile("Tilize|Untilize|InterleavedToSharded|ShardedToInterleaved|Reshard")
-_UPLOADS = ("from_torch", "as_tensor", "to_device", "copy_host_to_device_tensor")
-_DOWNLOADS = ("to_torch", "from_device")
+_UPLOADS, _DOWNLOADS = names_of("upload"), names_of("download")
 _PROGRAM_STARTS = "circular_buffer_deallocate_all"
 _PROGRAM_BUFFERS = ("circular_buffer_allocate", "dataflow_buffer_allocate", "scratchpad_allocate")
 
@@ -50,7 +51,7 @@ def counted(ttnn: ModuleType, mode: Literal["NORMAL", "NO_DISPATCH"] = "NORMAL")
 
     def note(call: Call) -> None:
         is_download = call.op in _DOWNLOADS
-        tensor = call.argument(0, "tensor") if is_download else call.result
+        tensor = call.input if is_download else call.result
         if tensor is None or tensor.device() is not None:
             transfers.append("down" if is_download else "up")
 

@@ -9,11 +9,10 @@ import numpy as np
 import ttport.emulator as emulator
 from ttport.common.metrics import same_bits
 from ttport.common.tensors import download
+from ttport.emulator.table import names_of
+from ttport.rules.calls import Call
 from ttport.rules.errors import TTPortError
-from ttport.targets.calls import Call, emulated_ops, intercepted
-
-# These compute nothing, and where a tensor lies may differ between the two.
-_TRANSFERS = {"from_torch", "to_torch", "from_device", "deallocate", "to_memory_config", "copy_host_to_device_tensor"}
+from ttport.targets.calls import intercepted
 
 
 @dataclass(frozen=True)
@@ -22,14 +21,12 @@ class Recorded:
     values: np.ndarray
 
 
-def _computing() -> list[str]:
-    return [name for name in emulated_ops() if name not in _TRANSFERS and not name.startswith("prepare_")]
-
-
 def record(ttnn: Any, run: Callable[[], Any]) -> list[Recorded]:
     """The first result of every op that ``run`` calls."""
     calls: list[Recorded] = []
-    with intercepted(ttnn, lambda call: calls.append(Recorded(call.op, download(call.first_result))), _computing()):
+    with intercepted(
+        ttnn, lambda call: calls.append(Recorded(call.op, download(call.first_result))), names_of("compute")
+    ):
         run()
     return calls
 
@@ -53,7 +50,7 @@ def replay(
             on_difference(number, call)
             result.overwrite(recorded)
 
-    with intercepted(emulator, compare_and_replace, _computing()):
+    with intercepted(emulator, compare_and_replace, names_of("compute")):
         run()
     if len(shares) != len(calls):
         raise TTPortError(f"the device ran {len(calls)} ops, and the emulator {len(shares)}")

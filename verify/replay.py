@@ -7,10 +7,11 @@ from pathlib import Path
 from PIL.Image import Image
 
 from ttport.common.scope import Layer
+from ttport.emulator.events import collecting_inexact
 from ttport.models.port import Port
 from ttport.models.run import Session
+from ttport.rules.calls import Call
 from ttport.targets import Target
-from ttport.targets.calls import Call, inexact_calls
 from ttport.verify import ops, reproducer
 from ttport.verify.outcome import Outcome
 
@@ -47,7 +48,7 @@ def replay_ops(port: Port, calls: Sequence[ops.Recorded], target: Target, image:
     layer_of_first = ""
 
     def on_difference(number: int, call: Call) -> None:
-        if any(warning.op == call.op for warning in inexact):
+        if call.inexact:
             found.inexact += 1
             return
         found.differing += 1
@@ -59,9 +60,8 @@ def replay_ops(port: Port, calls: Sequence[ops.Recorded], target: Target, image:
         nonlocal layer_of_first
         if found.first and not layer_of_first:
             layer_of_first = f", in {layer.name}"
-        inexact.clear()
 
-    with inexact_calls() as inexact:
+    with collecting_inexact():
         session = Session(port, Target("emulator", target.platform).open(), inspector=on_layer)
         ops.replay(calls, lambda: session(image), on_difference)
     if found.first:

@@ -11,7 +11,8 @@ import numpy as np
 
 import ttport.emulator as emulator
 from ttport.common.files import atomic_write, write_text
-from ttport.targets.calls import Call
+from ttport.emulator.table import OPS
+from ttport.rules.calls import Call
 
 _SCRIPT = '''"""ttnn.{op} gave other bits than ttport's emulator expects of {platform}. Exits with 1 if so."""
 
@@ -80,13 +81,11 @@ def unused_script_path(path: Path) -> Path:
 def write(call: Call, path: Path, device_id: int = 0) -> None:
     """Write the script to ``path``, and its inputs and expected values beside it as .npz."""
     arrays: dict[str, np.ndarray] = {}
-    given = [_source(value, arrays) for value in call.arguments]
-    given += [f"{name}={_source(value, arrays)}" for name, value in call.options.items() if value is not None]
-    space = next(
-        (f"{name}." for name in ("transformer", "experimental") if call.op in vars(getattr(emulator, name))), ""
-    )
+    defaults = OPS[call.op].defaults
+    chosen = {name: value for name, value in call.arguments.items() if value is not defaults[name]}
+    given = [f"{name}={_source(value, arrays)}" for name, value in chosen.items() if value is not None]
     with atomic_write(path.with_suffix(".npz")) as file:
         np.savez_compressed(file, expected=call.first_result.values, **arrays)
     arguments = "\n".join(f"    {argument}," for argument in given)
     platform = call.first_result.platform
-    write_text(path, _SCRIPT.format(op=space + call.op, platform=platform, device_id=device_id, arguments=arguments))
+    write_text(path, _SCRIPT.format(op=call.op, platform=platform, device_id=device_id, arguments=arguments))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ttport.common.memory import interleaved
 from ttport.common.padding import ceil_to_nearest
 from ttport.common.tensors import TILE, Tensor, api, as_array, download, is_device_tensor, row_major, upload
-from ttport.rules.catalogue import FLOAT32_SAMPLES
+from ttport.rules.catalogue import BY_ID
 from ttport.rules.errors import BadInputError
 from ttport.targets import open_device, platform_of
 
@@ -42,7 +42,7 @@ def _check(x: Tensor, grid: Tensor, config: Any) -> None:
         raise BadInputError(f"each batch entry needs a grid of (x, y) pairs: {list(grid.shape)} for {list(x.shape)}")
     if grid.dtype != ttnn.float32:
         raise BadInputError("the grid must be float32: bfloat16 misplaces points by up to 0.1% of the image's size")
-    if x.dtype == ttnn.float32 and FLOAT32_SAMPLES.applies(platform_of(x.device())):
+    if x.dtype == ttnn.float32 and BY_ID["grid-sample-float32-input"].applies(platform_of(x.device())):
         raise BadInputError("this ttnn gives garbage for a float32 input: use bfloat16, or sampler.precise_sample")
     if x.dtype == ttnn.float32 and config is not None and config.fp32_dest_acc_en:
         raise BadInputError("a float32 input cannot have fp32_dest_acc_en: use sampler.precise_sample")

@@ -49,6 +49,7 @@ class DataType(enum.Enum):
 
 _BLOCK_MAGNITUDE_BITS = {DataType.BFLOAT8_B: 7, DataType.BFLOAT4_B: 3}
 BF16, FP32 = DataType.BFLOAT16, DataType.FLOAT32
+TILE_BYTES = {FP32: 4096, BF16: 2048, DataType.BFLOAT8_B: 1088, DataType.BFLOAT4_B: 576}
 
 
 def exponent(x: Lanes) -> Lanes:

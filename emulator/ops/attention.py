@@ -13,10 +13,13 @@ from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, added, cut_to_bf16, multiplied
 from ttport.emulator.configs import SDPAProgramConfig, WormholeComputeKernelConfig, math_of
+from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.memory import MemoryConfig
-from ttport.emulator.registry import OPS, modelled, op, require
+from ttport.emulator.ops.binary import combined
+from ttport.emulator.table import op
 from ttport.emulator.tensor import Tensor
-from ttport.rules import catalogue
+from ttport.rules.calls import Call
+from ttport.rules.platforms import Platform
 
 
 def _weights(score: Lanes, largest: Lanes, slope: Lanes, math: Math) -> Lanes:
@@ -96,7 +99,32 @@ def _attend(
     return weighted, apply(_inverted, matrix.row_sums(totals, TILE, 1.0, math.phases, math.accumulator), math=math)
 
 
-@op
+def _math(platform: Platform, config: WormholeComputeKernelConfig | None) -> Math:
+    return math_of(config, Math(platform.arithmetic, phases=2, fp32=False, approximate=True))
+
+
+def _multiply_adds(call: Call) -> int:
+    """Without the keys that a causal mask hides."""
+    batch, heads, queries, width = call["input_tensor_q"].shape
+    *_, keys, value_width = call["input_tensor_v"].shape
+    pairs = queries * (queries + 1) // 2 if call["is_causal"] else queries * keys
+    return int(batch * heads * pairs * (width + value_width))
+
+
+@op(
+    "transformer.scaled_dot_product_attention",
+    unmodelled={"sliding_window_size": None, "attention_sink": None, "cu_window_seqlens": None},
+    only_on={
+        ">=0.81.1": {
+            "windowed_q_token_offset": 0,
+            "windowed_q_token_offset_tensor": None,
+            "output_concat_heads": False,
+            "attn_mask_block_map": None,
+        }
+    },
+    math=lambda call, platform: _math(platform, call["compute_kernel_config"]),
+    multiply_adds=_multiply_adds,
+)
 def scaled_dot_product_attention(
     input_tensor_q: Tensor,
     input_tensor_k: Tensor,
@@ -127,17 +155,16 @@ def scaled_dot_product_attention(
         all(size > 0 and size % TILE == 0 for size in (chunks.q_chunk_size, chunks.k_chunk_size)),
         "chunks must be whole tiles",
     )
-    math = math_of(compute_kernel_config, Math(q.platform.arithmetic, 2, False, True))
+    math = _math(q.platform, compute_kernel_config)
     exact_weights = math.fp32 and chunks.exp_approx_mode is False and q.platform.kernels.accurate_softmax
-    modelled(not exact_weights, "this release's float32 attention with exp_approx_mode=False")
+    require_modelled(not exact_weights, "this release's float32 attention with exp_approx_mode=False")
     scale = float(np.float32(1 / maths.sqrt(width) if scale is None else scale))
 
     rows, columns = q.padded_shape[2], k.padded_shape[2]
     if attn_mask is not None:
         fits = attn_mask.shape[0] in (1, batch) and attn_mask.shape[1] in (1, heads)
         require(fits and attn_mask.shape[2:] == (queries, keys), f"the mask {attn_mask.shape} does not fit")
-        catalogue.MASK_PADDING.enforce(q.platform, (attn_mask.data[..., :queries, keys:] > -1e4).any())
-        mask = np.broadcast_to(OPS["multiply"](attn_mask, 1 / scale).data, (batch, heads, rows, columns)).reshape(
+        mask = np.broadcast_to(combined("multiply", attn_mask, 1 / scale).data, (batch, heads, rows, columns)).reshape(
             -1, rows, columns
         )
     else:

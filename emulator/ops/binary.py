@@ -1,8 +1,7 @@
 """Elementwise ops of two or three tensors, with broadcasting."""
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math
 from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import Layout, UnaryWithParam
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.movement import as_stored, to_layout
 from ttport.emulator.ops.unary import RELU, Activation, activated
-from ttport.emulator.registry import exact, modelled, op, require
+from ttport.emulator.table import CORES, Facts, Options, op
 from ttport.emulator.tensor import Tensor, padded_shape
 from ttport.rules.errors import RefusedError
 
@@ -69,7 +69,65 @@ def broadcast(*tensors: Tensor) -> tuple[tuple[int, ...], list[np.ndarray]]:
     return shape, spread
 
 
-def _binary(name: str) -> Callable[..., Tensor]:
+def combined(
+    name: str,
+    a: Tensor,
+    b: Tensor | float,
+    dtype: DataType | None = None,
+    memory_config: MemoryConfig | None = None,
+    activations: Sequence[UnaryWithParam] = (),
+) -> Tensor:
+    dtype = dtype or a.dtype
+    fused = [function for activation in activations or () if (function := Activation.of(activation))]
+    warn_unless_exact(fused in ([], [RELU]), f"{name} with a fused activation other than ReLU")
+    if isinstance(b, Tensor):
+        if memory_config is None and b.is_sharded() and not a.is_sharded():
+            memory_config = b.memory_config()
+        if a.layout is not b.layout:
+            a, b = to_layout(a, Layout.TILE), to_layout(b, Layout.TILE)
+        shape, (left, right) = broadcast(a, b)
+        dtypes = (a.dtype, b.dtype, dtype)
+    else:
+        shape, left, right = a.shape, a.data, np.array(as_stored(b, a.dtype), a.dtype.storage)
+        dtypes = (a.dtype, BF16 if a.dtype.is_block else a.dtype, dtype)
+    if any(kind.is_integer for kind in dtypes):
+        usual = set(dtypes) == {DataType.INT32} and name in _ON_INTEGERS and not fused
+        require_modelled(usual and not isinstance(b, float), f"{name} of {dtypes[0]} and {dtypes[1]} into {dtype}")
+        data = _ON_INTEGERS[name](left, right).astype(np.int32)
+    else:
+        math = Math(a.platform.arithmetic, 4, FP32 in dtypes)
+        data = apply(_kernel, left, right, name=name, math=math, dtypes=dtypes, relu=fused == [RELU])
+    result = a.like(data, shape, dtype, memory_config=memory_config)
+    if fused != [RELU]:
+        for function in fused:
+            result = activated(result, *function)
+    return result
+
+
+_FUSED_BEFORE: Options = {"input_tensor_a_activations": (), "input_tensor_b_activations": ()}
+_USUAL: Facts = {
+    "placement": CORES,
+    "unmodelled": {**_FUSED_BEFORE, "sub_device_id": None},
+    "inexact": "with a fused activation other than ReLU",
+}
+_ADDING: Facts = {**_USUAL, "only_on": {">=0.81.1": {"fast_and_approximate_mode": True}}}
+_MULTIPLYING: Facts = {**_USUAL, "unmodelled": {**_USUAL["unmodelled"], "fast_and_approximate_mode": False}}
+_DIVIDING: Facts = {
+    **_USUAL,
+    "unmodelled": {**_MULTIPLYING["unmodelled"], "rounding_mode": None},
+    "other_names": {"value": "input_tensor_b"},
+}
+_CHOOSING: Facts = {
+    "unmodelled": _FUSED_BEFORE,
+    "other_names": {"input_b": "input_tensor_b"},
+    "inexact": _USUAL["inexact"],
+}
+
+
+def _enter(name: str, facts: Facts, *aliases: str) -> None:
+    facts = {**facts, "aliases": aliases, "output": "output_tensor"}
+
+    @op(name, **facts)
     def run(
         input_tensor_a: Tensor,
         input_tensor_b: Tensor | float,
@@ -78,54 +136,53 @@ def _binary(name: str) -> Callable[..., Tensor]:
         memory_config: MemoryConfig | None = None,
         activations: Sequence[UnaryWithParam] = (),
     ) -> Tensor:
-        a, b, dtype = input_tensor_a, input_tensor_b, dtype or input_tensor_a.dtype
-        fused = [function for activation in activations or () if (function := Activation.of(activation))]
-        exact(fused in ([], [RELU]), f"{name} with a fused activation other than ReLU")
-        if isinstance(b, Tensor):
-            memory_config = memory_config or (b.memory_config() if b.is_sharded() and not a.is_sharded() else None)
-            if a.layout is not b.layout:
-                a, b = to_layout(a, Layout.TILE), to_layout(b, Layout.TILE)
-            shape, (left, right) = broadcast(a, b)
-            dtypes = (a.dtype, b.dtype, dtype)
-        else:
-            shape, left, right = a.shape, a.data, np.array(as_stored(b, a.dtype), a.dtype.storage)
-            dtypes = (a.dtype, FP32 if a.dtype is FP32 else a.dtype if a.dtype.is_integer else BF16, dtype)
-        if any(kind.is_integer for kind in dtypes):
-            usual = set(dtypes) == {DataType.INT32} and name in _ON_INTEGERS and not fused
-            modelled(usual and not isinstance(b, float), f"{name} of {dtypes[0]} and {dtypes[1]} into {dtype}")
-            data = _ON_INTEGERS[name](left, right).astype(np.int32)
-        else:
-            math = Math(a.platform.arithmetic, 4, FP32 in dtypes)
-            data = apply(_kernel, left, right, name=name, math=math, dtypes=dtypes, relu=fused == [RELU])
-        result = a.like(data, shape, dtype, memory_config=memory_config)
-        for function in fused if fused != [RELU] else ():
-            result = activated(result, *function)
-        return result
-
-    return op(run, name)
+        return combined(name, input_tensor_a, input_tensor_b, dtype, memory_config, activations)
 
 
-add, subtract, multiply, divide = map(_binary, ("add", "subtract", "multiply", "divide"))
-maximum, minimum = _binary("maximum"), _binary("minimum")
-add_, subtract_, multiply_ = (
-    lambda a, b, function=function, **options: function(a, b, output_tensor=a, **options)
-    for function in (add, subtract, multiply)
+def _enter_in_place(name: str, facts: Facts, *aliases: str) -> None:
+    facts = {**facts, "aliases": aliases, "output": "input_tensor_a"}
+
+    @op(f"{name}_", **facts)
+    def run(
+        input_tensor_a: Tensor, input_tensor_b: Tensor | float, *, activations: Sequence[UnaryWithParam] = ()
+    ) -> Tensor:
+        return combined(name, input_tensor_a, input_tensor_b, activations=activations)
+
+
+_enter("add", _ADDING)
+_enter("subtract", _ADDING, "sub")
+_enter("multiply", _MULTIPLYING, "mul")
+_enter("divide", _DIVIDING, "div")
+_enter("maximum", _CHOOSING)
+_enter("minimum", _CHOOSING)
+for _name in _COMPARISONS:
+    _enter(_name, _USUAL)
+_enter_in_place("add", _ADDING)
+_enter_in_place("subtract", _ADDING, "sub_")
+_enter_in_place(
+    "multiply", {**_MULTIPLYING, "other_names": {"input_a": "input_tensor_a", "input_b": "input_tensor_b"}}, "mul_"
 )
-lt, le, gt, ge, eq, ne = map(_binary, _COMPARISONS)
 
 
-@op
-def where(predicate: Tensor, true_value: Any, false_value: Any, *, memory_config: MemoryConfig | None = None) -> Tensor:
+@op(output="output_tensor", placement=CORES)
+def where(
+    predicate: Tensor,
+    true_value: Tensor | float,
+    false_value: Tensor | float,
+    *,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
     tensors = [x for x in (predicate, true_value, false_value) if isinstance(x, Tensor)]
     require(all(x.is_tiled for x in tensors), "needs TILE_LAYOUT")
-    modelled(all(x.dtype is predicate.dtype for x in tensors), "where on tensors of different dtypes")
+    require_modelled(all(x.dtype is predicate.dtype for x in tensors), "where on tensors of different dtypes")
+    dtype = predicate.dtype
     shape, spread = broadcast(*tensors)
     condition = spread.pop(0) != 0
     choices = [
-        spread.pop(0) if isinstance(x, Tensor) else predicate.dtype.storage.type(as_stored(x, predicate.dtype))
+        spread.pop(0) if isinstance(x, Tensor) else dtype.storage.type(as_stored(x, dtype))
         for x in (true_value, false_value)
     ]
     data = np.broadcast_to(np.where(condition, *choices), padded_shape(shape, Layout.TILE))
-    if not predicate.dtype.is_integer:
-        data = apply(formats.pack, data, dtype=predicate.dtype)
-    return predicate.like(np.ascontiguousarray(data), shape, memory_config=memory_config)
+    if not dtype.is_integer:
+        data = apply(formats.pack, data, dtype=dtype)
+    return predicate.like(np.ascontiguousarray(data), shape, dtype, memory_config=memory_config)

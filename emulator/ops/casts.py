@@ -6,8 +6,9 @@ from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.chip.lanes import Lanes
+from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.memory import MemoryConfig
-from ttport.emulator.registry import modelled, op, require
+from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor
 
 
@@ -19,15 +20,22 @@ def _between_floats(x: Lanes, source: DataType, dtype: DataType) -> Lanes:
     )
 
 
-@op
+def _with_both_dtypes(
+    input_tensor: Tensor, input_dtype: DataType, output_dtype: DataType, **options: object
+) -> Arguments:
+    require(input_dtype == input_tensor.dtype, "input_dtype is not the tensor's")
+    return {"input_tensor": input_tensor, "dtype": output_dtype, **options}
+
+
+@op(output="output_tensor", placement=CORES, overloads=[_with_both_dtypes])
 def typecast(input_tensor: Tensor, dtype: DataType, *, memory_config: MemoryConfig | None = None) -> Tensor:
     x = input_tensor
-    modelled(x.device(), "typecast on the host; give from_torch the dtype")
+    require_modelled(x.device(), "typecast on the host; give from_torch the dtype")
     require(x.is_tiled or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
     data = x.data
     if dtype is x.dtype:
         return x.like(data, memory_config=memory_config)
-    modelled(DataType.UINT8 not in (x.dtype, dtype), "typecast to or from uint8")
+    require_modelled(DataType.UINT8 not in (x.dtype, dtype), "typecast to or from uint8")
     if dtype.is_integer:
         data = _to_integer(data, x.dtype, dtype)
     elif x.dtype.is_integer:

@@ -1,17 +1,16 @@
 """group_norm, from the formula: the kernel's order of summation is not modelled."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from ttport.emulator.chip.formats import BF16, TILE, DataType
-from ttport.emulator.configs import Layout
+from ttport.emulator.configs import Layout, WormholeComputeKernelConfig
+from ttport.emulator.guards import require, require_modelled, warn_inexact
 from ttport.emulator.memory import CoreGrid, MemoryConfig
 from ttport.emulator.ops.transfer import from_torch
-from ttport.emulator.registry import exact, modelled, op, require
+from ttport.emulator.table import op
 from ttport.emulator.tensor import Tensor, whole_tiles
-from ttport.rules import catalogue
 
 
 def create_group_norm_input_mask(
@@ -43,7 +42,7 @@ def _channels(parameter: Tensor, count: int) -> np.ndarray:
     return values
 
 
-@op
+@op(unmodelled={"dtype": None, "negative_mask": None}, only_on={"<0.81.1": {"reciprocals": None}}, inexact="always")
 def group_norm(
     input_tensor: Tensor,
     *,
@@ -58,16 +57,15 @@ def group_norm(
     inplace: bool = True,
     output_layout: Layout | None = None,
     num_out_blocks: int | None = None,
-    compute_kernel_config: Any = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
     use_welford: bool = False,
 ) -> Tensor:
     x, channels = input_tensor, input_tensor.shape[-1]
     require(x.device() and x.shape.rank == 4, "needs [batch, 1, pixels, channels] on the device")
     require(channels % num_groups == 0, "the groups must divide the channels")
     require(input_mask is None or input_mask.shape[1] == num_groups, "the mask is for another number of groups")
-    modelled(x.dtype is BF16, f"group_norm of {x.dtype}")
-    catalogue.GROUP_NORM_PADDING.enforce(x.platform, math.prod(x.shape[1:3]) % TILE)
-    exact(False, "group_norm")
+    require_modelled(x.dtype is BF16, f"group_norm of {x.dtype}")
+    warn_inexact("group_norm")
     groups = x.values.astype(np.float64).reshape(x.shape[0], -1, num_groups, channels // num_groups)
     centred = groups - groups.mean((1, 3), keepdims=True)
     values = (centred / np.sqrt(np.square(centred).mean((1, 3), keepdims=True) + epsilon)).reshape(x.shape)

@@ -4,19 +4,18 @@ import builtins
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
-from ttport.emulator.configs import Layout
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, MemoryConfig
+from ttport.emulator.configs import Layout, TileReshapeMapMode
+from ttport.emulator.guards import axis_of, require, require_modelled, warn_unless_exact
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, CoreRangeSet, MemoryConfig
 from ttport.emulator.ops.casts import typecast
-from ttport.emulator.registry import axis_of, exact, modelled, op, require
+from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor, padded_shape, with_padding
-from ttport.rules import catalogue
 
 _LEFTOVER = 96  # stands for whatever the memory held, where the device leaves padding unwritten
 _STRIP = 256  # a transpose is copied so many columns at a time, whose source rows stay in the cache
@@ -44,13 +43,13 @@ def _through_compute(x: Tensor, exact: bool = True) -> Tensor:
     return x.like(apply(formats.pack, x.data, dtype=BF16) if x.dtype is BF16 else apply(formats.unpack, x.data))
 
 
-@op
+@op(inexact="with a change of dtype, other than bfloat16 to float32")
 def to_layout(
     tensor: Tensor,
     layout: Layout,
     dtype: DataType | None = None,
     memory_config: MemoryConfig | None = None,
-    *,
+    sub_core_grids: CoreRangeSet | None = None,
     pad_value: float = 0.0,
 ) -> Tensor:
     if layout is tensor.layout:
@@ -61,12 +60,14 @@ def to_layout(
     if dtype is None or dtype is result.dtype:
         return result
     require(layout is Layout.TILE, "cannot change the dtype on the way to ROW_MAJOR_LAYOUT")
-    modelled(tensor.device() and not (dtype.is_integer or tensor.dtype.is_integer), f"to_layout into {dtype} here")
-    exact(tensor.dtype is BF16 and dtype is FP32, "a change of dtype while changing the layout")
+    require_modelled(
+        tensor.device() and not (dtype.is_integer or tensor.dtype.is_integer), f"to_layout into {dtype} here"
+    )
+    warn_unless_exact(tensor.dtype is BF16 and dtype is FP32, "a change of dtype while changing the layout")
     return typecast(result, dtype)
 
 
-@op
+@op(placement={**CORES, "reshape_tile_mode": TileReshapeMapMode.CACHE}, unmodelled={"skip_padding_fill": False})
 def reshape(
     input_tensor: Tensor,
     shape: Sequence[int],
@@ -87,13 +88,18 @@ def reshape(
     return moved(x, x.values.reshape(sizes), memory_config, fill)
 
 
-@op
+@op()
+def view(input_tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    return reshape(input_tensor, shape)
+
+
+@op()
 def unsqueeze(input_tensor: Tensor, dim: int) -> Tensor:
     at = axis_of(dim, input_tensor.shape.rank + 1)
     return reshape(input_tensor, (*input_tensor.shape[:at], 1, *input_tensor.shape[at:]))
 
 
-@op
+@op()
 def squeeze(input_tensor: Tensor, dim: int | None = None) -> Tensor:
     at = None if dim is None else axis_of(dim, input_tensor.shape.rank)
     return reshape(
@@ -101,7 +107,11 @@ def squeeze(input_tensor: Tensor, dim: int | None = None) -> Tensor:
     )
 
 
-@op
+def _permute_with_pad_value(input_tensor: Tensor, dims: Sequence[int], pad_value: float) -> Arguments:
+    return {"input_tensor": input_tensor, "dims": dims, "pad_value": pad_value}
+
+
+@op(overloads=[_permute_with_pad_value])
 def permute(
     input_tensor: Tensor, dims: Sequence[int], *, memory_config: MemoryConfig | None = None, pad_value: float = 0.0
 ) -> Tensor:
@@ -123,7 +133,11 @@ def permute(
     return result if axes[-1] == rank - 1 else _through_compute(result, whole_tiles or x.platform.kernels.exact_moves)
 
 
-@op
+def _transpose_with_pad_value(input_tensor: Tensor, dim1: int, dim2: int, pad_value: float) -> Arguments:
+    return {"input_tensor": input_tensor, "dim1": dim1, "dim2": dim2, "pad_value": pad_value}
+
+
+@op(overloads=[_transpose_with_pad_value])
 def transpose(
     input_tensor: Tensor, dim1: int, dim2: int, *, memory_config: MemoryConfig | None = None, pad_value: float = 0.0
 ) -> Tensor:
@@ -133,29 +147,33 @@ def transpose(
     return permute(input_tensor, axes, memory_config=memory_config, pad_value=pad_value)
 
 
-@op
+def _from_the_front(places: Sequence[int], shape: Sequence[int]) -> list[int]:
+    return [place + size if place < 0 else place for place, size in zip(places, shape, strict=True)]
+
+
+@op(
+    output="output_tensor",
+    placement=CORES,
+    unmodelled={"slice_dim": None, "num_devices": None},
+    other_names={"starts": "slice_start", "ends": "slice_end", "steps": "slice_step"},
+)
 def slice(
     input_tensor: Tensor,
-    slice_start: Sequence[int] = (),
-    slice_end: Sequence[int] = (),
+    slice_start: Sequence[int],
+    slice_end: Sequence[int],
     slice_step: Sequence[int] | None = None,
     *,
-    starts: Sequence[int] = (),
-    ends: Sequence[int] = (),
-    steps: Sequence[int] | None = None,
     memory_config: MemoryConfig | None = None,
     pad_value: float | None = None,
 ) -> Tensor:
     x, rank = input_tensor, input_tensor.shape.rank
     require(x.device(), "the tensor must be on the device")
-    slice_start, slice_end, steps = slice_start or starts, slice_end or ends, slice_step or steps or [1] * rank
+    steps = slice_step or [1] * rank
     require(
         len(slice_start) == len(slice_end) == len(steps) == rank, f"needs a start, end and step for {rank} dimensions"
     )
     require(min(steps) > 0, "steps must be positive")
-    starts, ends = (
-        [i + size * (i < 0) for i, size in zip(at, x.shape, strict=True)] for at in (slice_start, slice_end)
-    )
+    starts, ends = _from_the_front(slice_start, x.shape), _from_the_front(slice_end, x.shape)
     require(all(0 <= a <= b <= size for a, b, size in zip(starts, ends, x.shape, strict=True)), "out of range")
     values = x.values[tuple(map(builtins.slice, starts, ends, steps))]
     if x.is_tiled and rank > 1 and max(steps) == 1 and not any(at % TILE for at in starts[-2:]) and pad_value is None:
@@ -165,7 +183,7 @@ def slice(
     return moved(x.like(x.data, dtype=BF16) if x.dtype.is_block else x, values, memory_config, pad_value or 0)
 
 
-@op
+@op()
 def split(
     input_tensor: Tensor, split_size: int | Sequence[int], dim: int = 0, *, memory_config: MemoryConfig | None = None
 ) -> list[Tensor]:
@@ -175,12 +193,13 @@ def split(
     edges = [*range(0, length, split_size), length] if isinstance(split_size, int) else [0, *np.cumsum(split_size)]
     require(edges[-1] == length, f"the sizes do not add up to {length}")
     starts, ends, pieces = [0] * input_tensor.shape.rank, list(input_tensor.shape), []
-    for starts[axis], ends[axis] in itertools.pairwise(edges):
+    for start, end in itertools.pairwise(edges):
+        starts[axis], ends[axis] = start, end
         pieces.append(slice(input_tensor, starts, ends, memory_config=memory_config))
     return pieces
 
 
-@op
+@op(unmodelled={"output_tensor": None}, placement=CORES)
 def concat(
     tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConfig | None = None, groups: int = 1
 ) -> Tensor:
@@ -189,7 +208,7 @@ def concat(
     axis, rank = axis_of(dim, first.shape.rank), first.shape.rank
     for x in tensors:
         require(x.device(), "the tensors must be on the device")
-        modelled(x.layout is first.layout, "concat of tiled with row-major tensors")
+        require_modelled(x.layout is first.layout, "concat of tiled with row-major tensors")
         require(x.dtype is first.dtype, "the tensors must share a dtype")
         others = [np.delete(shape, axis).tolist() for shape in (x.shape, first.shape) if len(shape) == rank]
         require(len(others) == 2 and others[0] == others[1], f"{x.shape} does not fit {first.shape}")
@@ -206,25 +225,33 @@ def concat(
     return result
 
 
-@op
+def _pad_to_shape(
+    input_tensor: Tensor,
+    output_padded_shape: Sequence[int],
+    input_tensor_start: Sequence[int],
+    value: float,
+    **options: object,
+) -> Arguments:
+    axes = zip(output_padded_shape, input_tensor_start, input_tensor.shape, strict=True)
+    padding = [(start, whole - start - size) for whole, start, size in axes]
+    return {"input_tensor": input_tensor, "padding": padding, "value": value, **options}
+
+
+@op(placement=CORES, overloads=[_pad_to_shape])
 def pad(
     input_tensor: Tensor,
-    padding: Sequence[Any],
-    *start_and_value: Any,
-    value: float = 0.0,
+    padding: Sequence[Sequence[int]],
+    value: float,
+    *,
+    use_multicore: bool = True,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
-    """By a pair for each dimension, or to a shape from a start."""
-    x, start = input_tensor, next((given for given in start_and_value if np.ndim(given)), None)
-    value = next((given for given in start_and_value if not np.ndim(given)), value)
-    if start is not None:
-        padding = [(at, whole - at - size) for whole, at, size in zip(padding, start, x.shape, strict=True)]
+    """By a pair for each dimension."""
+    x = input_tensor
     require(len(padding) <= x.shape.rank, "more padding than dimensions")
     widths = [(0, 0)] * (x.shape.rank - len(padding)) + [tuple(pair) for pair in padding]
     require(np.min(widths) >= 0, "padding cannot be negative")
     require(not (x.is_tiled and any(before for before, _ in widths)), "a tiled tensor cannot be padded at the front")
-    if x.device():
-        catalogue.PAD_VALUE.enforce(x.platform, x.dtype is FP32 and not x.is_tiled and value and np.any(widths))
     fill = as_stored(value, x.dtype)
     return moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
 
@@ -234,13 +261,13 @@ def as_stored(value: float, dtype: DataType) -> float:
     return value if dtype is FP32 or dtype.is_integer else apply(formats.from_host, float(value), dtype=BF16).item()
 
 
-@op
+@op(only_on={">=0.81.1": {"optional_output_tensor": None}})
 def repeat(input_tensor: Tensor, repeat_dims: Sequence[int], *, memory_config: MemoryConfig | None = None) -> Tensor:
     require(input_tensor.device(), "the tensor must be on the device")
     return moved(input_tensor, np.tile(input_tensor.values, tuple(repeat_dims)), memory_config)
 
 
-@op
+@op()
 def fill_implicit_tile_padding(
     input_tensor: Tensor, fill_value: float, *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
@@ -249,9 +276,10 @@ def fill_implicit_tile_padding(
     return input_tensor
 
 
-@op
+@op("experimental.nlp_create_qkv_heads", output="output_tensors", only_on={">=0.81.1": {"kv_tied": False}})
 def nlp_create_qkv_heads(
     input: Tensor,
+    input_kv: Tensor | None = None,
     *,
     num_heads: int,
     num_kv_heads: int | None = None,
@@ -260,9 +288,10 @@ def nlp_create_qkv_heads(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """``[B, 1, S, all heads * D]`` to queries, keys and values, each ``[B, heads, S, D]``."""
     x, key_heads = input, num_heads if num_kv_heads is None else num_kv_heads
+    require_modelled(input_kv is None, "nlp_create_qkv_heads with input_kv")
     require(x.is_tiled and x.shape.rank == 4 and x.shape[1] == 1, "needs tiled [batch, 1, sequence, width]")
     heads = num_heads + 2 * key_heads
-    modelled(x.shape[-1] % (heads * TILE) == 0, "nlp_create_qkv_heads with heads that do not fill their tiles")
+    require_modelled(x.shape[-1] % (heads * TILE) == 0, "nlp_create_qkv_heads with heads that do not fill their tiles")
     by_head = x.data.reshape(x.shape[0], x.padded_shape[2], heads, -1).swapaxes(1, 2)
     q, k, v = (
         x.like(np.ascontiguousarray(part), (*part.shape[:2], x.shape[2], part.shape[3]), memory_config=memory_config)
@@ -271,12 +300,12 @@ def nlp_create_qkv_heads(
     return q, transpose(k, -2, -1) if transpose_k_heads else k, v
 
 
-@op
+@op("experimental.nlp_concat_heads")
 def nlp_concat_heads(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
     """``[B, heads, S, D]`` to ``[B, 1, S, heads * D]``."""
     x = input_tensor
     require(x.is_tiled and x.shape.rank == 4, "needs tiled [batch, heads, sequence, width]")
-    modelled(x.shape[-1] % TILE == 0, "nlp_concat_heads with heads that do not fill their tiles")
+    require_modelled(x.shape[-1] % TILE == 0, "nlp_concat_heads with heads that do not fill their tiles")
     batch, heads, rows, width = x.shape
     data = np.ascontiguousarray(x.data.transpose(0, 2, 1, 3))
     return x.like(data, (batch, 1, rows, heads * width), memory_config=memory_config)

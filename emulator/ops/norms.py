@@ -1,7 +1,5 @@
 """softmax and layer_norm. Between its steps a kernel keeps values in memory, and reads them back cut to TF32."""
 
-from typing import Any
-
 import numpy as np
 
 from ttport.emulator.chip import formats, fpu, functions, matrix
@@ -13,20 +11,23 @@ from ttport.emulator.configs import (
     LayerNormDefaultProgramConfig,
     Layout,
     MathFidelity,
+    SoftmaxDefaultProgramConfig,
     WormholeComputeKernelConfig,
     math_of,
 )
 from ttport.emulator.device import Device
+from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
 from ttport.emulator.memory import CoreRangeSet, MemoryConfig
-from ttport.emulator.ops.binary import add, multiply
+from ttport.emulator.ops.binary import combined
 from ttport.emulator.ops.movement import moved, to_layout, transpose
 from ttport.emulator.ops.transfer import from_torch
-from ttport.emulator.registry import axis_of, exact, modelled, op, require
+from ttport.emulator.table import Options, op
 from ttport.emulator.tensor import Tensor
-from ttport.rules import catalogue
 
 # Past these widths a row no longer fits a core's memory, and ttnn changes to kernels that sum in another order.
 _WIDEST_SOFTMAX, _WIDEST_LAYER_NORM = 2112, 1024
+_MASKED = "with a mask, and where softmax is"
+_PROGRAM: Options = {"program_config": SoftmaxDefaultProgramConfig()}  # a sharded one comes with a sharded tensor
 
 
 def _inverted(total: Lanes, math: Math) -> Lanes:
@@ -41,7 +42,8 @@ def _inverted(total: Lanes, math: Math) -> Lanes:
 def _exponentials(x: Lanes, *largest: Lanes, math: Math, dtype: DataType) -> Lanes:
     unit = math.vector_unit
     held = fpu.subtract(x, largest[0], math.accumulator) if largest else formats.unpack(x)
-    return formats.pack(unit.store((functions.fast_exp if math.approximate else functions.exp)(unit, held)), dtype)
+    exp = functions.fast_exp if math.approximate else functions.exp
+    return formats.pack(unit.store(exp(unit, held)), dtype)
 
 
 def _rows(x: Tensor) -> np.ndarray:
@@ -51,7 +53,7 @@ def _rows(x: Tensor) -> np.ndarray:
     return x.data.reshape(-1, x.padded_shape[-1])
 
 
-@op
+@op(inexact="over 2,112 values, along another dimension than the last, of rank 5, or sharded")
 def softmax(
     input_tensor: Tensor,
     dim: int = -1,
@@ -62,15 +64,15 @@ def softmax(
 ) -> Tensor:
     x, axis = to_layout(input_tensor, Layout.TILE), axis_of(dim, input_tensor.shape.rank)
     if axis != x.shape.rank - 1:
-        exact(False, "softmax along another dimension than the last")
+        warn_inexact("softmax along another dimension than the last")
         config = compute_kernel_config or WormholeComputeKernelConfig(
             math_fidelity=MathFidelity.HiFi4, math_approx_mode=False, fp32_dest_acc_en=True
         )
-        along_rows = softmax(transpose(x, axis, -1), compute_kernel_config=config)
+        along_rows = softmax(transpose(x, axis, -1), compute_kernel_config=config, numeric_stable=numeric_stable)
         return transpose(along_rows, axis, -1, memory_config=memory_config or x.memory_config())
     rows, width = _rows(x), x.shape[-1]
     usual = width <= _WIDEST_SOFTMAX and x.shape.rank <= 4 and not x.is_sharded()
-    exact(usual, f"softmax over more than {_WIDEST_SOFTMAX} values, of rank 5, or of a sharded tensor")
+    warn_unless_exact(usual, f"softmax over more than {_WIDEST_SOFTMAX} values, of rank 5, or of a sharded tensor")
     accurate = x.platform.kernels.accurate_softmax
     fp32, approximate = accurate or x.dtype is FP32, not (accurate and x.dtype is FP32)
     math = math_of(
@@ -78,8 +80,6 @@ def softmax(
     )
     require(math.fp32 or x.dtype is not FP32, "float32 input needs fp32_dest_acc_en")
     if width % TILE:
-        padding = x.data[..., : (1, *x.shape)[-2], width:]
-        catalogue.SOFTMAX_PADDING.enforce(x.platform, not (padding < np.inf).all())
         rows = rows.copy()
         rows[:, width:] = -np.inf
     largest = [rows.max(-1, keepdims=True)] if numeric_stable else []
@@ -90,14 +90,13 @@ def softmax(
     return x.like(data, memory_config=memory_config)
 
 
-@op
+@op(inexact=_MASKED)
 def scale_mask_softmax(
     input_tensor: Tensor,
     scale: float | None = None,
     mask: Tensor | None = None,
     *,
     memory_config: MemoryConfig | None = None,
-    program_config: Any = None,
     is_causal_mask: bool = False,
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
     numeric_stable: bool = True,
@@ -106,22 +105,46 @@ def scale_mask_softmax(
     x = input_tensor
     require(mask is not None or scale is None, "a scale needs a mask")
     if mask is not None:
-        exact(False, "softmax with a scale and a mask")
+        warn_inexact("softmax with a scale and a mask")
         if not is_causal_mask:
             row = mask.values[..., :1, :] if mask.is_tiled else mask.values
             mask = moved(mask, row.reshape(len(row), 1, 1, -1), layout=Layout.TILE)
-        x = add(multiply(x, scale or 1.0), mask)
+        x = combined("add", combined("multiply", x, scale or 1.0), mask)
         x.overwrite(x.values)  # the mask's padding does not count
-    settings = {"compute_kernel_config": compute_kernel_config, "numeric_stable": numeric_stable}
-    return softmax(x, memory_config=memory_config, **settings)  # type: ignore[arg-type]
+    return softmax(
+        x, memory_config=memory_config, compute_kernel_config=compute_kernel_config, numeric_stable=numeric_stable
+    )
 
 
-def scale_mask_softmax_in_place(input_tensor: Tensor, *arguments: Any, **options: Any) -> Tensor:
-    return scale_mask_softmax(input_tensor, *arguments, output_tensor=input_tensor, **options)  # type: ignore[call-arg]
+@op(output="input_tensor", placement=_PROGRAM, inexact=_MASKED)
+def scale_mask_softmax_in_place(
+    input_tensor: Tensor,
+    scale: float | None = None,
+    mask: Tensor | None = None,
+    *,
+    is_causal_mask: bool = False,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    numeric_stable: bool = False,
+) -> Tensor:
+    return scale_mask_softmax(
+        input_tensor,
+        scale,
+        mask,
+        is_causal_mask=is_causal_mask,
+        compute_kernel_config=compute_kernel_config,
+        numeric_stable=numeric_stable,
+    )
 
 
-def softmax_in_place(input_tensor: Tensor, dim: int = -1, *, program_config: Any = None, **options: Any) -> Tensor:
-    return softmax(input_tensor, dim, output_tensor=input_tensor, **options)  # type: ignore[call-arg]
+@op(output="input_tensor", placement=_PROGRAM, inexact="where softmax is")
+def softmax_in_place(
+    input_tensor: Tensor,
+    dim: int = -1,
+    *,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    numeric_stable: bool = True,
+) -> Tensor:
+    return softmax(input_tensor, dim, compute_kernel_config=compute_kernel_config, numeric_stable=numeric_stable)
 
 
 def create_layer_norm_reciprocals(device: Device, core_range_set: CoreRangeSet, width: int) -> Tensor:
@@ -143,7 +166,7 @@ def _inverse_deviation(variance: Lanes, epsilon: Lanes, math: Math) -> Lanes:
     return formats.pack(unit.store(functions.rsqrt(unit, shifted, math.approximate)), math.scratch)
 
 
-@op
+@op(inexact="over 1,024 values, sharded, or by Welford's method")
 def layer_norm(
     input_tensor: Tensor,
     *,
@@ -156,12 +179,14 @@ def layer_norm(
     program_config: LayerNormDefaultProgramConfig | None = None,
     recip_tensor: Tensor | None = None,
 ) -> Tensor:
-    modelled(input_tensor.is_tiled, "layer_norm of a row-major tensor")
+    require_modelled(input_tensor.is_tiled, "layer_norm of a row-major tensor")
     x, rows, width = input_tensor, _rows(input_tensor), input_tensor.shape[-1]
     usual = (
         width <= _WIDEST_LAYER_NORM and not x.is_sharded() and program_config in (None, LayerNormDefaultProgramConfig())
     )
-    exact(usual, f"layer_norm over more than {_WIDEST_LAYER_NORM} values, of a sharded tensor, or by Welford's method")
+    warn_unless_exact(
+        usual, f"layer_norm over more than {_WIDEST_LAYER_NORM} values, of a sharded tensor, or by Welford's method"
+    )
     math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, True))
     if residual_input_tensor is not None:
         require(residual_input_tensor.shape == x.shape, "the residual must have the input's shape")

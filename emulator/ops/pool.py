@@ -1,36 +1,35 @@
 """Pooling."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ttport.emulator.chip import formats, matrix, sfpu
 from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
-from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, HEIGHT, L1_HEIGHT_SHARDED_MEMORY_CONFIG, WIDTH, MemoryConfig
+from ttport.emulator.configs import Conv2dSliceConfig, Layout, WormholeComputeKernelConfig, math_of
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.memory import (
+    DRAM_MEMORY_CONFIG,
+    L1_HEIGHT_SHARDED_MEMORY_CONFIG,
+    MemoryConfig,
+    TensorMemoryLayout,
+)
 from ttport.emulator.ops.movement import reshape
-from ttport.emulator.ops.window import Window
-from ttport.emulator.registry import exact, modelled, op, require
+from ttport.emulator.plans.window import Window
+from ttport.emulator.table import op
 from ttport.emulator.tensor import Tensor, whole_tiles, with_padding
-from ttport.rules import catalogue
 
 
-def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout, scheme: Any) -> None:
+def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout) -> None:
     require(x.device(), "the tensor must be on the device")
     require(x.dtype in (BF16, DataType.BFLOAT8_B), "needs bfloat16 or bfloat8_b")
     require(layout is Layout.TILE or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
     limits = [size // 2 for size in window.kernel for _ in range(2)]
     require(all(p <= limit for p, limit in zip(window.padding, limits, strict=True)), "padding is over half the kernel")
-    modelled(dtype is not FP32, "pooling into float32")
-    columns, rows = x.platform.grid
-    narrow = scheme is WIDTH and layout is Layout.ROW_MAJOR and 16 < x.shape[-1] <= 16 * columns * rows
-    catalogue.NARROW_POOL_SHARDS.enforce(x.platform, narrow)
-    maybe_split = HEIGHT not in (scheme, x.memory_config().memory_layout) and x.shape[-1] > TILE and x.shape[-1] % TILE
-    catalogue.POOL_INTO_TILES.enforce(x.platform, maybe_split and not x.is_tiled and layout is Layout.TILE)
+    require_modelled(dtype is not FP32, "pooling into float32")
 
 
 def _result(
@@ -49,7 +48,7 @@ def _largest(first: Lanes, *others: Lanes) -> Lanes:
     return first
 
 
-@op
+@op(unmodelled={"return_indices": False})
 def max_pool2d(
     input_tensor: Tensor,
     batch_size: int,
@@ -63,8 +62,8 @@ def max_pool2d(
     ceil_mode: bool = False,
     *,
     memory_config: MemoryConfig | None = None,
-    dram_slice_config: Any = None,
-    applied_shard_scheme: Any = None,
+    dram_slice_config: Conv2dSliceConfig | None = None,
+    applied_shard_scheme: TensorMemoryLayout | None = None,
     deallocate_input: bool = False,
     reallocate_halo_output: bool = True,
     dtype: DataType = BF16,
@@ -72,7 +71,7 @@ def max_pool2d(
     config_tensor_in_dram: bool = False,
 ) -> Tensor:
     window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, dilation)
-    _checked(input_tensor, window, dtype, output_layout, applied_shard_scheme)
+    _checked(input_tensor, window, dtype, output_layout)
     window = window.with_ceil_mode() if ceil_mode else window
     largest = window.padded_image(input_tensor, channels, whole_tiles(channels), -np.inf)
     for axis in (0, 1):  # down the rows, then along them
@@ -85,7 +84,7 @@ def max_pool2d(
     return _result(input_tensor, largest[..., :channels], dtype, output_layout, memory_config)
 
 
-@op
+@op(inexact="over more than 32 pixels, or over whole images")
 def avg_pool2d(
     input_tensor: Tensor,
     batch_size: int,
@@ -100,8 +99,8 @@ def avg_pool2d(
     divisor_override: int | None = None,
     *,
     memory_config: MemoryConfig | None = None,
-    dram_slice_config: Any = None,
-    applied_shard_scheme: Any = None,
+    dram_slice_config: Conv2dSliceConfig | None = None,
+    applied_shard_scheme: TensorMemoryLayout | None = None,
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
     deallocate_input: bool = False,
     reallocate_halo_output: bool = True,
@@ -111,12 +110,12 @@ def avg_pool2d(
 ) -> Tensor:
     """Each patch is multiplied by the divisor's reciprocal, cut to bf16, on the matrix unit."""
     window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, (1, 1))
-    _checked(input_tensor, window, dtype, output_layout, applied_shard_scheme)
+    _checked(input_tensor, window, dtype, output_layout)
     counted = np.ones((batch_size, *(window.padded if count_include_pad else window.size)), np.float32)
     before, window = window, window.with_ceil_mode() if ceil_mode else window
     taps, (top, _, left, _) = window.taps().ravel(), (0, 0, 0, 0) if count_include_pad else before.padding
     whole = window.kernel == window.size and not any(window.padding)
-    exact(len(taps) <= 32 and not whole, "avg_pool2d over more than 32 pixels, or over whole images")
+    warn_unless_exact(len(taps) <= 32 and not whole, "avg_pool2d over more than 32 pixels, or over whole images")
     counts = np.zeros((batch_size, *window.padded), np.float32)
     counts[:, top : top + counted.shape[1], left : left + counted.shape[2]] = counted
     places = window.corners() + taps[:, None]
@@ -132,7 +131,7 @@ def avg_pool2d(
     return _result(input_tensor, means[:, :channels], dtype, output_layout, memory_config)
 
 
-@op
+@op(inexact="always")
 def global_avg_pool2d(
     input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, dtype: DataType | None = None
 ) -> Tensor:
@@ -151,7 +150,7 @@ def global_avg_pool2d(
     return reshape(means, (batch, 1, 1, channels))
 
 
-@op
+@op(placement={"reallocate_output": True}, inexact="where avg_pool2d is")
 def adaptive_avg_pool2d(
     input_tensor: Tensor,
     batch_size: int,
@@ -161,8 +160,21 @@ def adaptive_avg_pool2d(
     output_size: Sequence[int],
     *,
     memory_config: MemoryConfig | None = None,
-    applied_shard_scheme: Any = None,
+    dram_slice_config: Conv2dSliceConfig | None = None,
+    applied_shard_scheme: TensorMemoryLayout | None = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    deallocate_input: bool = False,
 ) -> Tensor:
-    modelled(input_h % output_size[0] == input_w % output_size[1] == 0, "adaptive pooling into uneven patches")
+    require_modelled(input_h % output_size[0] == input_w % output_size[1] == 0, "adaptive pooling into uneven patches")
     patch, shape = (input_h // output_size[0], input_w // output_size[1]), (batch_size, input_h, input_w, channels)
-    return avg_pool2d(input_tensor, *shape, patch, patch, (0, 0), memory_config=memory_config)
+    return avg_pool2d(
+        input_tensor,
+        *shape,
+        patch,
+        patch,
+        (0, 0),
+        memory_config=memory_config,
+        dram_slice_config=dram_slice_config,
+        applied_shard_scheme=applied_shard_scheme,
+        compute_kernel_config=compute_kernel_config,
+    )

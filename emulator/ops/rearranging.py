@@ -5,20 +5,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from ttport.emulator.chip.formats import TILE, DataType
-from ttport.emulator.configs import Layout
+from ttport.emulator.configs import Layout, Tile
+from ttport.emulator.guards import axis_of, require, require_modelled
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops import movement
-from ttport.emulator.registry import axis_of, modelled, op, require
+from ttport.emulator.table import CORES, Options, op
 from ttport.emulator.tensor import Tensor, padded_shape
 
+_CORES: Options = {**CORES, "use_multicore": True}
+_CASTING = "with a change of dtype, other than bfloat16 to float32"
 
-@op
+
+@op(placement=_CORES, unmodelled={"use_low_perf": False, "tile": Tile()}, inexact=_CASTING)
 def tilize(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, dtype: DataType | None = None) -> Tensor:
     require(not any(size % TILE for size in input_tensor.shape[-2:]), "needs whole tiles")
     return tilize_with_zero_padding(input_tensor, memory_config=memory_config, output_dtype=dtype)
 
 
-@op
+@op(placement=_CORES, inexact=_CASTING)
 def tilize_with_zero_padding(
     input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, output_dtype: DataType | None = None
 ) -> Tensor:
@@ -26,7 +30,7 @@ def tilize_with_zero_padding(
     return movement.to_layout(input_tensor, Layout.TILE, output_dtype, memory_config)
 
 
-@op
+@op(placement=_CORES, inexact=_CASTING)
 def tilize_with_val_padding(
     input_tensor: Tensor,
     output_tensor_shape: Sequence[int],
@@ -36,17 +40,17 @@ def tilize_with_val_padding(
     dtype: DataType | None = None,
 ) -> Tensor:
     nearest = tuple(output_tensor_shape) == padded_shape(input_tensor.shape, Layout.TILE)
-    modelled(nearest, "padding beyond the next whole tile")
+    require_modelled(nearest, "padding beyond the next whole tile")
     return movement.to_layout(input_tensor, Layout.TILE, dtype, memory_config, pad_value=pad_value)
 
 
-@op
+@op(placement=_CORES)
 def untilize(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
     require(input_tensor.device() and input_tensor.is_tiled, "needs TILE_LAYOUT on the device")
     return movement.to_layout(input_tensor, Layout.ROW_MAJOR, memory_config=memory_config)
 
 
-@op
+@op(placement=_CORES)
 def untilize_with_unpadding(
     input_tensor: Tensor, output_tensor_end: Sequence[int], *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
@@ -54,33 +58,35 @@ def untilize_with_unpadding(
     return movement.slice(untilize(input_tensor), [0] * len(ends), ends, memory_config=memory_config)
 
 
-@op
-def unsqueeze_to_4D(input_tensor: Tensor) -> Tensor:
-    require(input_tensor.shape.rank <= 4, "the rank is over 4")
-    return movement.reshape(input_tensor, (1, 1, 1, 1, *input_tensor.shape)[-4:])
+@op()
+def unsqueeze_to_4D(tensor: Tensor) -> Tensor:
+    require(tensor.shape.rank <= 4, "the rank is over 4")
+    return movement.reshape(tensor, (1, 1, 1, 1, *tensor.shape)[-4:])
 
 
-@op
+@op()
 def chunk(input_tensor: Tensor, chunks: int, dim: int) -> list[Tensor]:
     require(chunks > 0, "needs a chunk or more")
     return movement.split(input_tensor, -(-input_tensor.shape[axis_of(dim, input_tensor.shape.rank)] // chunks), dim)
 
 
-@op
+@op()
 def stack(input_tensors: Sequence[Tensor], dim: int) -> Tensor:
     return movement.concat([movement.unsqueeze(x, dim) for x in input_tensors], dim)
 
 
-@op
-def expand(input_tensor: Tensor, output_shape: Sequence[int], memory_config: MemoryConfig | None = None) -> Tensor:
-    pairs = list(zip((*[1] * len(output_shape), *input_tensor.shape)[-len(output_shape) :], output_shape, strict=True))
+@op()
+def expand(input_tensor: Tensor, output_shape: Sequence[int], *, memory_config: MemoryConfig | None = None) -> Tensor:
+    new_axes = len(output_shape) - input_tensor.shape.rank
+    require(new_axes >= 0, "cannot lower the rank")
+    pairs = list(zip([1] * new_axes + list(input_tensor.shape), output_shape, strict=True))
     require(all(size == 1 or wanted in (size, -1) for size, wanted in pairs), "only sizes of 1 can grow")
     return movement.repeat(
         input_tensor, [max(wanted // size, 1) for size, wanted in pairs], memory_config=memory_config
     )
 
 
-@op
+@op()
 def repeat_interleave(
     input_tensor: Tensor, repeats: int, dim: int, *, memory_config: MemoryConfig | None = None
 ) -> Tensor:

@@ -1,7 +1,7 @@
 """Sums, means, extremes and variances."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
+from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.movement import reshape, to_layout
-from ttport.emulator.registry import axis_of, exact, modelled, op, require
+from ttport.emulator.table import CORES, Options, op
 from ttport.emulator.tensor import Tensor, with_padding
 
 
@@ -57,7 +58,39 @@ def _on_vector_unit(data: np.ndarray, along_rows: bool, weight: float, unit: Vec
     return np.moveaxis(apply(_scale, total, weight, unit=unit), 0, -1 if along_rows else -2)
 
 
-def _reduction(name: str) -> Callable[..., Tensor]:
+def reduced(
+    name: str,
+    x: Tensor,
+    dim: int | Sequence[int] | None,
+    keepdim: bool,
+    memory_config: MemoryConfig | None,
+    config: WormholeComputeKernelConfig | None,
+    correction: bool,
+) -> Tensor:
+    rank = x.shape.rank
+    require(x.device(), "the tensor must be on the device")
+    require_modelled(not x.dtype.is_integer, f"{name} of integers")
+    axes = tuple(range(rank)) if dim is None else tuple(axis_of(d, rank) for d in np.ravel(dim).tolist())
+    within_tiles = x.is_tiled and rank >= 2 and axes in ((rank - 1,), (rank - 2,))
+    x = to_layout(x, Layout.TILE)
+    if name in ("max", "min"):
+        values = getattr(x.values, name)(axes, keepdims=True)
+        if not (x.dtype is FP32 and x.platform.kernels.float32_reductions):
+            values = apply(formats.unpack, values)
+    elif within_tiles and name in ("sum", "mean"):
+        math = math_of(config, Math(x.platform.arithmetic, 3 if x.platform.wormhole else 4, True))
+        values = _sum(x, axes[0] == rank - 1, name == "mean", math)
+    else:
+        warn_inexact(f"{name}, other than a tiled sum or mean along one of the last two dimensions")
+        options = {"ddof": int(correction)} if name in ("var", "std") else {}
+        values = getattr(x.values, name)(axes, np.float64, keepdims=True, **options).astype(np.float32)
+    data = apply(formats.pack, with_padding(values, Layout.TILE), dtype=x.dtype)
+    result = x.like(data, values.shape, memory_config=memory_config)
+    return result if keepdim else reshape(result, np.delete(values.shape, axes).tolist())
+
+
+def _enter(name: str, inexact: str, newer: Options, unmodelled: Options, corrects: bool | None = None) -> None:
+    @op(name, inexact=inexact, unmodelled={"scalar": 1.0, **CORES, **unmodelled}, only_on={">=0.81.1": newer})
     def run(
         input_tensor: Tensor,
         dim: int | Sequence[int] | None = None,
@@ -65,30 +98,16 @@ def _reduction(name: str) -> Callable[..., Tensor]:
         *,
         memory_config: MemoryConfig | None = None,
         compute_kernel_config: WormholeComputeKernelConfig | None = None,
-        correction: bool = True,
+        correction: bool | None = corrects,
     ) -> Tensor:
-        x, rank = input_tensor, input_tensor.shape.rank
-        require(x.device(), "the tensor must be on the device")
-        modelled(not x.dtype.is_integer, f"{name} of integers")
-        axes = tuple(range(rank)) if dim is None else tuple(axis_of(d, rank) for d in np.ravel(dim).tolist())
-        usual = x.is_tiled and rank >= 2 and axes in ((rank - 1,), (rank - 2,))
-        x = to_layout(x, Layout.TILE)
-        if name in ("max", "min"):
-            values = getattr(x.values, name)(axes, keepdims=True)
-            if not (x.dtype is FP32 and x.platform.kernels.float32_reductions):
-                values = apply(formats.unpack, values)
-        elif usual and name in ("sum", "mean"):
-            math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 3 if x.platform.wormhole else 4, True))
-            values = _sum(x, axes[0] == rank - 1, name == "mean", math)
-        else:
-            exact(False, f"{name}, other than a tiled sum or mean along one of the last two dimensions")
-            options = {"ddof": int(correction)} if name in ("var", "std") else {}
-            values = getattr(x.values, name)(axes, np.float64, keepdims=True, **options).astype(np.float32)
-        data = apply(formats.pack, with_padding(values, Layout.TILE), dtype=x.dtype)
-        result = x.like(data, values.shape, memory_config=memory_config)
-        return result if keepdim else reshape(result, np.delete(values.shape, axes).tolist())
-
-    return op(run, name)
+        return reduced(name, input_tensor, dim, keepdim, memory_config, compute_kernel_config, bool(correction))
 
 
-sum, mean, max, min, var, std = map(_reduction, ("sum", "mean", "max", "min", "var", "std"))
+_FAST: Options = {"fast_and_approximate_mode": False}
+_OTHER_DIMENSIONS = "unless tiled, and along one of the last two dimensions"
+_enter("sum", _OTHER_DIMENSIONS, newer={**_FAST, "output_layout": None}, unmodelled={})
+_enter("mean", _OTHER_DIMENSIONS, newer={"output_layout": None}, unmodelled=_FAST)
+_enter("max", "", newer=_FAST, unmodelled={})
+_enter("min", "", newer=_FAST, unmodelled={})
+_enter("var", "always", newer={}, unmodelled={}, corrects=True)
+_enter("std", "always", newer={}, unmodelled={}, corrects=True)

@@ -8,13 +8,13 @@ from ttport.emulator.chip import taps
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.mode import Math, cut_to_bf16
-from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
-from ttport.emulator.memory import BufferType, MemoryConfig
+from ttport.emulator.configs import EmbeddingsType, Layout, WormholeComputeKernelConfig, math_of
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.movement import moved, to_layout
 from ttport.emulator.ops.transfer import converted
-from ttport.emulator.registry import exact, modelled, op, require
+from ttport.emulator.table import op
 from ttport.emulator.tensor import Tensor
-from ttport.rules import catalogue
 
 _PRECOMPUTED = 6  # values for each point: the first tap's row and column as int16, and the four weights
 
@@ -39,13 +39,14 @@ def _mixed(x: Tensor, corners: np.ndarray, weights: np.ndarray, math: Math) -> n
     batch, height, width, channels = x.shape
     rows, columns = corners[..., :1] + [0, 0, 1, 1], corners[..., 1:] + [0, 1, 0, 1]
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    at = ((np.arange(batch)[:, None, None] * height + rows) * width + columns) * inside
+    at = (np.arange(batch)[:, None, None] * height + rows) * width + columns
+    at = np.where(inside, at, 0)
     pixels = apply(cut_to_bf16, x.data) if x.dtype is FP32 and not math.fp32 else x.data
     weights = apply(cut_to_bf16, np.where(inside, weights, np.float32(0)))
     return taps.mix(pixels.reshape(-1, channels), at.reshape(-1, 4), weights.reshape(-1, 4), math, x.dtype)
 
 
-@op
+@op()
 def grid_sample(
     input_tensor: Tensor,
     grid: Tensor,
@@ -64,7 +65,7 @@ def grid_sample(
         require(tensor.shape.rank == 4 and tensor.dtype in (BF16, FP32), "needs bfloat16 or float32 of rank 4")
     require(padding_mode == "zeros" and mode in ("bilinear", "nearest"), "pads with zeros, and is bilinear or nearest")
     require(mode == "bilinear" or use_precomputed_grid, 'mode="nearest" needs a precomputed grid')
-    modelled(mode == "bilinear", 'grid_sample with mode="nearest"')
+    require_modelled(mode == "bilinear", 'grid_sample with mode="nearest"')
     require(x.shape[0] == grid.shape[0], f"the batches of {x.shape} and {grid.shape} differ")
     require(x.shape[-1] % TILE == 0, "the channels must be a multiple of 32")
     require(grid.dtype is BF16 or not use_precomputed_grid, "a precomputed grid must be bfloat16")
@@ -72,9 +73,10 @@ def grid_sample(
     require(count and not remainder, f"the grid's last dimension must be a multiple of {per_point}")
     require(count > 1 or not batch_output_channels, "batch_output_channels needs more than one point in a row")
     math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, False))
-    catalogue.FLOAT32_SAMPLES.enforce(x.platform, x.dtype is FP32)
     unmeasured = x.dtype is FP32 and math.fp32 and not x.platform.wormhole
-    modelled(not unmeasured, "grid_sample of float32 with fp32_dest_acc_en on Blackhole, which stops the simulator")
+    require_modelled(
+        not unmeasured, "grid_sample of float32 with fp32_dest_acc_en on Blackhole, which stops the simulator"
+    )
 
     points = grid.data.reshape(x.shape[0], -1, per_point)
     if use_precomputed_grid:
@@ -86,7 +88,7 @@ def grid_sample(
     return grid.like(_mixed(x, corners, weights, math), shape, x.dtype, memory_config=memory_config)
 
 
-@op
+@op(kind="bookkeeping")
 def prepare_grid_sample_grid(
     grid: Tensor,
     input_shape: Sequence[int],
@@ -97,13 +99,15 @@ def prepare_grid_sample_grid(
     output_dtype: DataType | None = None,
 ) -> Tensor:
     require(grid.device() is None and grid.dtype is FP32 and grid.shape[-1] == 2, "needs float32 pairs on the host")
-    modelled((mode, padding_mode, output_dtype or BF16) == ("bilinear", "zeros", BF16), "that kind of prepared grid")
+    require_modelled(
+        (mode, padding_mode, output_dtype or BF16) == ("bilinear", "zeros", BF16), "that kind of prepared grid"
+    )
     corners, weights = _corner_and_weights(grid.values, input_shape[1:3], align_corners)
     data = np.concatenate([(corners.astype(np.int32) << 16).view(np.float32), converted(weights, BF16)], -1)
     return Tensor(data, data.shape, BF16, Layout.ROW_MAJOR)
 
 
-@op
+@op(inexact="bilinear, by other factors than powers of two")
 def upsample(
     input_tensor: Tensor,
     scale_factor: float | Sequence[float],
@@ -125,7 +129,7 @@ def upsample(
     require(x.shape[-1] % TILE == 0 and x.dtype is BF16, "bilinear needs bfloat16, in multiples of 32 channels")
     math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, False))
     require(not math.fp32, "bilinear does not take fp32_dest_acc_en")
-    exact(not (np.log2(factors) % 1).any(), "bilinear upsampling by another factor than a power of two")
+    warn_unless_exact(not (np.log2(factors) % 1).any(), "bilinear upsampling by another factor than a power of two")
     pixels = np.stack(np.meshgrid(*((at + 0.5) / factor - 0.5 for at, factor in steps), indexing="ij"), -1)
     corners, weights = _taps(np.tile((pixels + 1).reshape(-1, 2).astype(np.float32), (x.shape[0], 1, 1)))
     edged = moved(x, np.pad(x.values, [(0, 0), (1, 1), (1, 1), (0, 0)], "edge"))
@@ -133,7 +137,7 @@ def upsample(
     return x.like(_mixed(edged, corners, weights, math), shape, memory_config=memory_config)
 
 
-@op
+@op(output="output_tensor", unmodelled={"embeddings_type": EmbeddingsType.GENERIC})
 def embedding(
     input_tensor: Tensor,
     weight: Tensor,
@@ -149,11 +153,9 @@ def embedding(
     require(weight.dtype is BF16, "the table must be bfloat16")
     require(index.dtype in (DataType.UINT32, BF16), "the indices must be uint32 or bfloat16")
     require(table.logical_volume() == np.prod(table.shape[-2:]), "the table must be one matrix")
-    modelled(dtype in (None, BF16), f"embedding into {dtype}")
-    mixed = [x.memory_config().buffer_type for x in (index, table)] == [BufferType.L1, BufferType.DRAM]
-    catalogue.L1_INDEX.enforce(index.platform, mixed and table.shape[-1] % TILE)
+    require_modelled(dtype in (None, BF16), f"embedding into {dtype}")
     at = index.values.astype(np.intp).reshape(*index.shape[:-1][:1], -1)
-    modelled(at.max(initial=0) < table.shape[-2], "embedding with an index that is out of range")
+    require_modelled(at.max(initial=0) < table.shape[-2], "embedding with an index that is out of range")
     values = table.data.reshape(table.shape[-2:]).take(at, 0)
     result = index.like(values, values.shape, BF16, Layout.ROW_MAJOR, memory_config)
     return to_layout(result, layout or weight.layout)

@@ -1,19 +1,20 @@
 """sort, topk, argmax and gather."""
 
-import warnings
-
 import numpy as np
 
 from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.configs import Layout
+from ttport.emulator.events import report_inexact
+from ttport.emulator.guards import axis_of, require, require_modelled, warn_unless_exact
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.movement import moved
-from ttport.emulator.registry import axis_of, exact, modelled, op, require
+from ttport.emulator.table import CORES, op
 from ttport.emulator.tensor import Tensor, with_padding
-from ttport.rules import catalogue
 from ttport.rules.errors import InexactWarning
+
+_TIES = "in the order of tied keys, and of block formats"
 
 
 class _TiedIndices(Tensor):
@@ -21,16 +22,16 @@ class _TiedIndices(Tensor):
 
     @property
     def data(self) -> np.ndarray:
-        what = f"the order of tied keys, which is arbitrary on the device (rule {catalogue.SORT_TIES.id})"
-        warnings.warn(InexactWarning("sort", what), stacklevel=1)
+        what = "the order of tied keys, which is arbitrary on the device (rule sort-ties)"
+        report_inexact(InexactWarning("sort", what))
         return super().data
 
 
 def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: MemoryConfig | None) -> list[Tensor]:
     """The first ``count`` values in sorted order, and their indices."""
     require(x.device(), "the tensor must be on the device")
-    modelled(x.is_tiled and not x.dtype.is_integer, "sorting anything but tiled floats")
-    exact(not x.dtype.is_block, f"sorting {x.dtype}")
+    require_modelled(x.is_tiled and not x.dtype.is_integer, "sorting anything but tiled floats")
+    warn_unless_exact(not x.dtype.is_block, f"sorting {x.dtype}")
     axis = axis_of(dim, x.shape.rank)
     bits = apply(formats.pack, x.values.swapaxes(axis, -1), dtype=FP32 if x.dtype is FP32 else BF16).view(np.int32)
     keys = bits ^ (bits >> 31 & formats.MAGNITUDE) ^ -int(descending)  # the vector unit's order of floats
@@ -47,7 +48,7 @@ def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: Mem
     ]
 
 
-@op
+@op(output="out", inexact=_TIES)
 def sort(
     input_tensor: Tensor,
     dim: int = -1,
@@ -57,11 +58,11 @@ def sort(
     memory_config: MemoryConfig | None = None,
 ) -> list[Tensor]:
     require(not stable or input_tensor.platform.kernels.float32_top_k, "stable=True is not implemented")
-    modelled(not stable, "a stable sort")
+    require_modelled(not stable, "a stable sort")
     return _first(input_tensor, input_tensor.shape[dim], dim, descending, memory_config)
 
 
-@op
+@op(output="output_tensor", unmodelled={**CORES, "indices_tensor": None, "stable": False}, inexact=_TIES)
 def topk(
     input_tensor: Tensor,
     k: int = 32,
@@ -79,7 +80,7 @@ def topk(
     return _first(x, k, dim, largest, memory_config)
 
 
-@op
+@op(output="output_tensor", unmodelled=CORES, only_on={">=0.81.1": {"enable_secondary_dm": None}})
 def argmax(
     input_tensor: Tensor, dim: int | None = None, keepdim: bool = False, *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
@@ -89,16 +90,15 @@ def argmax(
     return x.like(places.astype(np.uint32), places.shape, DataType.UINT32, Layout.ROW_MAJOR, memory_config)
 
 
-@op
+@op(output="out", placement=CORES, unmodelled={"sparse_grad": False})
 def gather(input: Tensor, dim: int, index: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
     x, axis = input, axis_of(dim, input.shape.rank)
     require(index.dtype in (DataType.UINT16, DataType.UINT32), "the index must be uint16 or uint32")
     require(
         index.shape.rank == x.shape.rank and index.layout is x.layout, "the index needs the input's rank and layout"
     )
-    catalogue.ROW_MAJOR_GATHER.enforce(x.platform, not x.is_tiled and index.shape[-1] >= 2048)
-    modelled(x.is_tiled and not x.dtype.is_block, "gather of row-major or block-format tensors")
-    modelled(axis == x.shape.rank - 1 or x.dtype is BF16, f"gather of {x.dtype} along a leading dimension")
-    modelled(not np.delete(np.subtract(x.shape, index.shape), axis).any(), "gather from part of a tensor")
-    modelled(index.values.max(initial=0) < x.shape[axis], "gather with an index that is out of range")
+    require_modelled(x.is_tiled and not x.dtype.is_block, "gather of row-major or block-format tensors")
+    require_modelled(axis == x.shape.rank - 1 or x.dtype is BF16, f"gather of {x.dtype} along a leading dimension")
+    require_modelled(not np.delete(np.subtract(x.shape, index.shape), axis).any(), "gather from part of a tensor")
+    require_modelled(index.values.max(initial=0) < x.shape[axis], "gather with an index that is out of range")
     return moved(x, np.take_along_axis(x.values, index.values.astype(np.intp), axis), memory_config)

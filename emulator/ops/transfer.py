@@ -1,8 +1,7 @@
-"""Creating tensors, and moving them between the host, the device's memories and the chips of a mesh."""
+"""Moving tensors between the host, the device's memories and the chips of a mesh."""
 
-import functools
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +12,21 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.configs import Layout
 from ttport.emulator.device import Device
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, BufferType, CoreRangeSet, MemoryConfig, ShardSpec, rectangle
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.memory import (
+    DRAM_MEMORY_CONFIG,
+    BufferType,
+    CoreCoord,
+    CoreRangeSet,
+    MemoryConfig,
+    ShardOrientation,
+    ShardSpec,
+    TensorMemoryLayout,
+    rectangle,
+    sides_of,
+)
 from ttport.emulator.ops.casts import typecast
-from ttport.emulator.registry import exact, modelled, op, require
+from ttport.emulator.table import Arguments, op
 from ttport.emulator.tensor import MeshTensor, Tensor, with_padding
 
 _INFERRED = {
@@ -26,7 +37,6 @@ _INFERRED = {
     "int16": DataType.UINT16,
     "bool": DataType.UINT8,
 }
-_mesh_op = functools.partial(op, whole_mesh=True)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,17 @@ def converted(data: np.ndarray, dtype: DataType) -> np.ndarray:
     return data if dtype is FP32 or dtype.is_integer else apply(formats.from_host, data, dtype=dtype)
 
 
-@op
+@op(
+    kind="upload",
+    placement={"cq_id": None},
+    unmodelled={
+        "spec": None,
+        "tile": None,
+        "preserve_nan_values": False,
+        "col_tilize": False,
+        "enable_bfloat_opt": False,
+    },
+)
 def from_torch(
     tensor: Any,
     dtype: DataType | None = None,
@@ -70,9 +90,12 @@ def from_torch(
     assert dtype is not None
     if isinstance(mesh_mapper, ShardTensorToMesh):
         chips = mesh_mapper.mesh_device.get_num_devices()
-        modelled(tensor.shape[mesh_mapper.dim] % chips == 0, "uneven shares of a tensor on a mesh")
-        options = {"pad_value": pad_value, "layout": layout, "device": device, "memory_config": memory_config}
-        return MeshTensor([from_torch(part, dtype, **options) for part in np.split(tensor, chips, mesh_mapper.dim)])  # type: ignore[arg-type]
+        require_modelled(tensor.shape[mesh_mapper.dim] % chips == 0, "uneven shares of a tensor on a mesh")
+        shares = [
+            from_torch(share, dtype, pad_value=pad_value, layout=layout, device=device, memory_config=memory_config)
+            for share in np.split(tensor, chips, mesh_mapper.dim)
+        ]
+        return MeshTensor(shares)
     layout = layout or (Layout.TILE if dtype.is_block else Layout.ROW_MAJOR)
     require(layout is Layout.TILE or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
     data = converted(with_padding(tensor.astype(dtype.storage, copy=False), layout, pad_value or 0), dtype)
@@ -80,9 +103,20 @@ def from_torch(
     return Tensor(data, tensor.shape, dtype, layout, device, memory_config)
 
 
-def as_tensor(tensor: Any, dtype: DataType | None = None, *, cache_file_name: Any = None, **options: Any) -> Tensor:
+@op(kind="upload", placement={"cache_file_name": None}, only_on={">=0.81.1": {"cache_dump_mode": None}})
+def as_tensor(
+    tensor: Any,
+    dtype: DataType | None = None,
+    *,
+    layout: Layout | None = Layout.ROW_MAJOR,
+    device: Device | None = None,
+    memory_config: MemoryConfig | None = None,
+    preprocess: Callable[[Any], Any] | None = None,
+    mesh_mapper: ShardTensorToMesh | ReplicateTensorToMesh | None = None,
+) -> Tensor:
     """Nothing is cached."""
-    return from_torch(tensor, dtype, **options)
+    source = preprocess(tensor) if preprocess else tensor
+    return from_torch(source, dtype, layout=layout, device=device, memory_config=memory_config, mesh_mapper=mesh_mapper)
 
 
 def get_device_tensors(tensor: Tensor) -> list[Tensor]:
@@ -90,7 +124,7 @@ def get_device_tensors(tensor: Tensor) -> list[Tensor]:
     return tensor.shards if isinstance(tensor, MeshTensor) else [tensor] * (device.get_num_devices() if device else 1)
 
 
-@_mesh_op
+@op(kind="download", whole_mesh=True, placement={"cq_id": None})
 def to_torch(
     tensor: Tensor,
     dtype: Any = None,
@@ -112,61 +146,78 @@ def to_torch(
     return result.to(dtype or (torch.bfloat16 if tensor.dtype is BF16 else result.dtype))
 
 
-@op
+@op()
 def to_dtype(tensor: Tensor, dtype: DataType) -> Tensor:
     require(tensor.device() is None, "the tensor must be on the host")
     return from_torch(tensor.values, dtype, layout=Layout.TILE if dtype.is_block else tensor.layout)
 
 
-@op
+@op(kind="upload", placement={"queue_id": None})
 def to_device(tensor: Tensor, device: Device, memory_config: MemoryConfig | None = None) -> Tensor:
     if tensor.device() is not None:
         return tensor
     return Tensor(tensor.data, tensor.shape, tensor.dtype, tensor.layout, device, memory_config)
 
 
-@op
+@op(kind="download", placement={"queue_id": None})
 def from_device(tensor: Tensor, blocking: bool = True) -> Tensor:
     return Tensor(tensor.data, tensor.shape, tensor.dtype, tensor.layout)
 
 
-@op
+@op()
 def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
     require((input_a.shape, input_a.layout) == (input_b.shape, input_b.layout), "the shapes and layouts must be equal")
     input_b.take(typecast(input_a, input_b.dtype))
     return input_b
 
 
-@_mesh_op
-def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor) -> None:
+@op(kind="upload", whole_mesh=True)
+def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor, cq_id: int | None = None) -> None:
     require(host_tensor.device() is None and device_tensor.device(), "copies from the host to the device")
     kinds = [(x.shape, x.dtype, x.layout) for x in (host_tensor, device_tensor)]
     require(kinds[0] == kinds[1], "both tensors must have one shape, dtype and layout")
-    modelled(
+    require_modelled(
         isinstance(host_tensor, MeshTensor) <= isinstance(device_tensor, MeshTensor), "sharding a replicated tensor"
     )
     device_tensor.take(host_tensor)
 
 
-@op
-def to_memory_config(tensor: Tensor, memory_config: MemoryConfig, dtype: DataType | None = None) -> Tensor:
+@op(kind="bookkeeping", output="output_tensor", inexact="with a change of dtype")
+def to_memory_config(
+    tensor: Tensor, memory_config: MemoryConfig, dtype: DataType | None = None, output_tensor: Tensor | None = None
+) -> Tensor:
     if memory_config == tensor.memory_config() and dtype in (None, tensor.dtype):
         return tensor
     return clone(tensor, dtype=dtype, memory_config=memory_config)
 
 
-@op
-def interleaved_to_sharded(input_tensor: Tensor, *placement: Any, output_dtype: DataType | None = None) -> Tensor:
-    """To a memory config, or to a grid, a shard's shape, a layout and an orientation."""
-    if not isinstance(placement[0], MemoryConfig):
-        grid, shape, layout, orientation = placement[:4]
-        if not isinstance(grid, CoreRangeSet):
-            grid = rectangle(*(grid if isinstance(grid, tuple) else (grid.x, grid.y)))
-        placement = (MemoryConfig(layout, BufferType.L1, ShardSpec(grid, shape, orientation)), *placement[4:])
-    return to_memory_config(input_tensor, placement[0], placement[1] if len(placement) > 1 else output_dtype)
+def _with_grid_and_shard(
+    input_tensor: Tensor,
+    grid: CoreRangeSet | CoreCoord | tuple[int, int],
+    shard_shape: Sequence[int],
+    shard_scheme: TensorMemoryLayout,
+    shard_orientation: ShardOrientation,
+    output_dtype: DataType | None = None,
+    **options: object,
+) -> Arguments:
+    cores = grid if hasattr(grid, "ranges") else rectangle(*sides_of(grid))
+    memory = MemoryConfig(shard_scheme, BufferType.L1, ShardSpec(cores, shard_shape, shard_orientation))
+    return {"input_tensor": input_tensor, "sharded_memory_config": memory, "output_dtype": output_dtype, **options}
 
 
-@op
+@op(
+    output="preallocated_output",
+    placement={"keep_l1_aligned": False},
+    overloads=[_with_grid_and_shard],
+    inexact="with a change of dtype",
+)
+def interleaved_to_sharded(
+    input_tensor: Tensor, sharded_memory_config: MemoryConfig, output_dtype: DataType | None = None
+) -> Tensor:
+    return to_memory_config(input_tensor, sharded_memory_config, output_dtype)
+
+
+@op(inexact="with a change of dtype")
 def sharded_to_interleaved(
     input_tensor: Tensor, memory_config: MemoryConfig | None = None, output_dtype: DataType | None = None
 ) -> Tensor:
@@ -175,70 +226,28 @@ def sharded_to_interleaved(
     return to_memory_config(input_tensor, memory_config or DRAM_MEMORY_CONFIG, output_dtype)
 
 
-@op
-def reshard(input_tensor: Tensor, output_memory_config: MemoryConfig) -> Tensor:
+@op(output="output_tensor")
+def reshard(input_tensor: Tensor, output_memory_config: MemoryConfig, output_tensor: Tensor | None = None) -> Tensor:
     require(input_tensor.is_sharded() and output_memory_config.is_sharded(), "both sides must be sharded")
     return to_memory_config(input_tensor, output_memory_config)
 
 
-@op
+@op(unmodelled={"compute_kernel_config": None}, inexact="with a change of dtype")
 def clone(input: Tensor, *, dtype: DataType | None = None, memory_config: MemoryConfig | None = None) -> Tensor:
-    exact(dtype in (None, input.dtype), "a change of dtype while copying")
+    warn_unless_exact(dtype in (None, input.dtype), "a change of dtype while copying")
     return typecast(input, dtype or input.dtype, memory_config=memory_config)
 
 
-@op
+@op(frees=lambda _: True)
 def reallocate(tensor: Tensor, memory_config: MemoryConfig | None = None) -> Tensor:
-    result = clone(tensor, memory_config=memory_config)
-    tensor.deallocate()
-    return result
+    return clone(tensor, memory_config=memory_config)
 
 
-@op
+@op(frees=lambda _: True)
+def move(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    return clone(input_tensor, memory_config=memory_config)
+
+
+@op(kind="bookkeeping")
 def deallocate(tensor: Tensor, force: bool = True) -> None:
     tensor.deallocate(force)
-
-
-@op
-def full(
-    shape: Sequence[int],
-    fill_value: float,
-    dtype: DataType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    memory_config: MemoryConfig | None = None,
-) -> Tensor:
-    values = np.full(tuple(shape), fill_value)
-    return from_torch(values, dtype or BF16, layout=layout, device=device, memory_config=memory_config)
-
-
-@op
-def full_like(
-    tensor: Tensor,
-    fill_value: float,
-    dtype: DataType | None = None,
-    layout: Layout | None = None,
-    device: Device | None = None,
-    memory_config: MemoryConfig | None = None,
-) -> Tensor:
-    place = device or tensor.device(), memory_config or tensor.memory_config()
-    return full(tensor.shape, fill_value, dtype or tensor.dtype, layout or tensor.layout, *place)
-
-
-def _filled_with(make: Any, value: float) -> Any:
-    return lambda first=None, *others, **options: make(options.pop("shape", first), value, *others, **options)
-
-
-zeros, ones = _filled_with(full, 0), _filled_with(full, 1)
-zeros_like, ones_like = _filled_with(full_like, 0), _filled_with(full_like, 1)
-
-
-@op
-def arange(
-    *bounds: int,
-    dtype: DataType = BF16,
-    device: Device | None = None,
-    memory_config: MemoryConfig | None = None,
-    layout: Layout = Layout.ROW_MAJOR,
-) -> Tensor:
-    return from_torch(np.arange(*bounds), dtype, layout=layout, device=device, memory_config=memory_config)

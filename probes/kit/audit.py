@@ -25,15 +25,14 @@ def disagreement(case: Case, recorded: Score, platform: Platform) -> str | None:
 
 
 def problems(probe: Probe, platform: Platform) -> Iterator[str]:
-    results = recordings(platform)[probe.number]
-    recorded = results.cases
+    recorded = recordings(platform)[probe.number].cases
     rules = [rule for rule in RULES if rule.probe == probe.number and rule.applies(platform)]
     for name in recorded.keys() - probe.cases.keys():
         yield f"{name}: recorded, but no longer a case"
     for name, case in probe.cases.items():
         if name not in recorded:
             yield f"{name}: not recorded"
-        elif found := disagreement(case, recorded[name], results.platform):
+        elif found := disagreement(case, recorded[name], platform):
             yield f"{name}: {found}"
         elif recorded[name].verdict in FAULTS and not any(rule.covers(name) for rule in rules):
             yield f"{name}: {recorded[name].verdict}, and no rule says so"

@@ -12,13 +12,14 @@ import numpy as np
 
 from ttport.common.files import Kind, read_json, write_text
 from ttport.common.metrics import compare, same_bits, ulps
+from ttport.emulator.events import collecting_inexact
 from ttport.probes.kit.probe import Case, Measurement, own_error
 from ttport.probes.kit.rig import Rig
 from ttport.probes.kit.runner import Raw
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
 from ttport.rules.platforms import CHIPS, Chip, Grid, Platform
 from ttport.targets import Target, api, real
-from ttport.targets.calls import inexact_calls, intercepted
+from ttport.targets.calls import intercepted
 from ttport.targets.scripts import emulator_as_ttnn
 
 FORMAT_VERSION = 2
@@ -156,7 +157,7 @@ def emulate(case: Case, platform: Platform) -> Emulated | str:
     try:
         with (
             emulator_as_ttnn(platform),
-            inexact_calls() as inexact,
+            collecting_inexact() as inexact,
             intercepted(api(device), lambda call: ops.add(call.op)),
         ):
             measured = case.run(device)
@@ -205,13 +206,18 @@ def score(case: Case, raw: Raw, target: Target) -> Score:
     )
 
 
+def short_name(op: str) -> str:
+    """Results name an op without its namespace."""
+    return op.rpartition(".")[2]
+
+
 def _against(measured: Measurement, emulated: Emulated) -> dict[str, Any]:
     if emulated.values.shape != measured.values.shape:
         return {"equal_to_emulator": 0.0}
     same = same_bits(emulated.values, measured.values)
     found: dict[str, Any] = {
         "equal_to_emulator": float(same.mean()) if same.size else 1.0,
-        "ops": " ".join(sorted(emulated.inexact or emulated.ops)),
+        "ops": " ".join(sorted(map(short_name, emulated.inexact or emulated.ops))),
     }
     if emulated.inexact:
         found["emulator_digest"] = digest(emulated)

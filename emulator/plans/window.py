@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ttport.emulator.registry import require
+from ttport.emulator.guards import require
 from ttport.emulator.tensor import Tensor
 
 
@@ -34,9 +34,19 @@ class Window:
         """Padded further, so that a last patch which starts inside the image counts even if it sticks out."""
         padding = list(self.padding)
         for axis, (size, stride) in enumerate(zip(self.size, self.stride, strict=True)):
-            over = -(self.padded[axis] - self.dilation[axis] * (self.kernel[axis] - 1) - 1) % stride
-            padding[2 * axis + 1] += over * (self.output[axis] * stride < size + padding[2 * axis])
+            starts_inside = self.output[axis] * stride < size + padding[2 * axis]
+            if starts_inside:
+                padding[2 * axis + 1] += (self.span[axis] - self.padded[axis]) % stride
         return replace(self, padding=tuple(padding))
+
+    @property
+    def span(self) -> tuple[int, ...]:
+        """How much of the input one patch covers."""
+        return tuple(dilation * (size - 1) + 1 for size, dilation in zip(self.kernel, self.dilation, strict=True))
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.kernel == self.stride == (1, 1) and not any(self.padding)
 
     @property
     def padded(self) -> tuple[int, int]:
@@ -44,8 +54,8 @@ class Window:
 
     @functools.cached_property
     def output(self) -> tuple[int, ...]:
-        axes = zip(self.padded, self.kernel, self.stride, self.dilation, strict=True)
-        return tuple((size - dilation * (kernel - 1) - 1) // stride + 1 for size, kernel, stride, dilation in axes)
+        axes = zip(self.padded, self.span, self.stride, strict=True)
+        return tuple((size - span) // stride + 1 for size, span, stride in axes)
 
     @property
     def pixels(self) -> int:

@@ -1,0 +1,58 @@
+"""A convolution's weights and bias as the device keeps them. Grouped weights are expanded with zeros."""
+
+import numpy as np
+
+from ttport.emulator.chip.formats import DataType
+from ttport.emulator.chip.matrix_steps import GROUP
+from ttport.emulator.configs import Layout
+from ttport.emulator.device import Device
+from ttport.emulator.guards import require, require_modelled
+from ttport.emulator.ops.transfer import converted, from_torch
+from ttport.emulator.plans.conv_sharding import Order, Problem
+from ttport.emulator.tensor import Tensor, whole_tiles
+
+
+class PreparedWeights(Tensor):
+    """The matrix that conv2d returns for later calls, whose rows are in one order of summing."""
+
+    order: Order
+
+
+def prepared_weights(weight: Tensor, problem: Problem, order: Order, device: Device) -> PreparedWeights:
+    if weight.device() is not None:
+        require_modelled(isinstance(weight, PreparedWeights), "conv2d with device weights that it did not prepare")
+        assert isinstance(weight, PreparedWeights)
+        require_modelled(weight.order == order, "conv2d with weights that were prepared for another sharding")
+        return weight
+    dense = _dense(weight, problem, order.channels)
+    rows, columns = problem.window.kernel
+    starts = order.blocks(np.arange(rows * columns).reshape(rows, columns)).ravel()
+    starts = np.where(starts < 0, -GROUP, starts)  # the zeros at the end
+    data = dense[(starts[:, None] + np.arange(GROUP)).ravel()]
+    dtype, shape = problem.dtypes.weights, (1, 1, len(data), problem.out_channels)
+    result = PreparedWeights(converted(data, dtype), shape, dtype, Layout.TILE, device)
+    result.order = order
+    return result
+
+
+def _dense(weight: Tensor, problem: Problem, channels: int) -> np.ndarray:
+    """A row for each tap and input channel, and then a group of zero rows."""
+    groups, outputs, inputs = problem.groups, problem.out_channels, problem.in_channels // problem.groups
+    require(not weight.is_tiled, "host weights need ROW_MAJOR_LAYOUT")
+    fits = weight.shape.rank == 4 and weight.shape[:2] == (outputs, inputs)
+    require(fits, f"the weights {weight.shape} do not fit the arguments")
+    require_modelled(weight.shape[2:] == problem.window.kernel, f"conv2d with weights {weight.shape} of another kernel")
+    taps, width = weight.shape[2] * weight.shape[3], outputs // groups
+    dense = np.zeros((taps * channels + GROUP, whole_tiles(outputs)), np.float32)
+    by_tap = dense[:-GROUP].reshape(taps, channels, -1)
+    for group, filters in enumerate(weight.values.reshape(groups, width, inputs, taps)):
+        by_tap[:, group * inputs : (group + 1) * inputs, group * width : (group + 1) * width] = filters.T
+    return dense
+
+
+def prepared_bias(bias: Tensor, dtype: DataType, channels: int, device: Device) -> Tensor:
+    if bias.device() is not None:
+        return bias
+    require(not bias.is_tiled, "a host bias needs ROW_MAJOR_LAYOUT")
+    require(bias.shape == (1, 1, 1, channels), f"the bias must be [1, 1, 1, {channels}]")
+    return from_torch(bias.values, dtype, layout=Layout.TILE, device=device)

@@ -1,0 +1,102 @@
+"""Rules about softmax, norms, reductions and attention."""
+
+import math
+
+import numpy as np
+
+from ttport.rules.calls import Call
+from ttport.rules.rule import Rule
+from ttport.rules.tensors import fills_tiles, has_dtype, is_tiled
+
+_ATTENTION = ("transformer.scaled_dot_product_attention",)
+_HIDDEN = -1e4  # a mask below this leaves a key no weight
+
+
+def _attends_to_padding(call: Call) -> bool:
+    mask = call["attn_mask"]
+    if mask is None or fills_tiles(mask.shape[-1]):
+        return False
+    if call.read_padded is None:
+        return True
+    queries, keys = tuple(mask.shape)[-2:]
+    return bool((call.read_padded(mask)[..., :queries, keys:] > _HIDDEN).any())
+
+
+def _has_infinite_padding(call: Call) -> bool:
+    x = call.input
+    rank = len(x.shape)
+    if call.read_padded is None or not is_tiled(x) or call["dim"] % rank != rank - 1:
+        return False
+    height, width = (1, *x.shape)[-2:]
+    return not (call.read_padded(x)[..., :height, width:] < np.inf).all()
+
+
+def _has_partly_filled_tiles(call: Call) -> bool:
+    return not fills_tiles(math.prod(tuple(call.input.shape)[1:3]))
+
+
+RULES = [
+    Rule(
+        "attention-mask-padding",
+        avoid="`scaled_dot_product_attention` with a mask, over keys that do not fill their tiles",
+        remedy="`attention.attention`",
+        probe="P8",
+        case="masked[default,40]",
+        also=("masked[*,40]",),
+        in_emulator="raises",
+        ops=_ATTENTION,
+        when=_attends_to_padding,
+    ),
+    Rule(
+        "attention-approximates",
+        avoid="`scaled_dot_product_attention`, which approximates the exponential even at HiFi4",
+        remedy="`attention.attention`",
+        probe="P8",
+        case="unmasked[default,300]",
+        verdict="lossy",
+        ops=_ATTENTION,
+    ),
+    Rule(
+        "softmax-infinite-padding",
+        avoid="`softmax` with infinity or NaN in the tile padding",
+        remedy="`norm.softmax`",
+        probe="P3",
+        case="softmax[inf]",
+        in_emulator="raises",
+        ops=("softmax", "softmax_in_place"),
+        when=_has_infinite_padding,
+    ),
+    Rule(
+        "softmax-defaults",
+        avoid="`softmax` with default settings, which approximates the exponential; on 0.76.0 a row of 9,000 is"
+        " 11% off",
+        remedy="`norm.softmax`",
+        probe="P7",
+        case="softmax[default,bfloat16,300]",
+        also=("other_softmax[1x1x32x9000,-1]",),
+        verdict="lossy",
+        ops=("softmax",),
+        when=lambda call: call["compute_kernel_config"] is None,
+    ),
+    Rule(
+        "group-norm-padding",
+        avoid="`group_norm` over rows that do not fill their tiles",
+        remedy="`norm.GroupNorm`",
+        probe="P7",
+        case="group_norm[40]",
+        in_emulator="raises",
+        releases="<0.81.1",
+        ops=("group_norm",),
+        when=_has_partly_filled_tiles,
+    ),
+    Rule(
+        "float32-max",
+        avoid="`max` of float32, which keeps 11 bits",
+        remedy="`topk.top_values`",
+        probe="P7",
+        case="reduce[max,float32,-1]",
+        releases="<0.81.1",
+        ops=("max",),
+        when=lambda call: has_dtype(call.input, "float32"),
+    ),
+]
