@@ -86,7 +86,7 @@ TILE_LAYOUT, ROW_MAJOR_LAYOUT = Layout.TILE, Layout.ROW_MAJOR
 Conv2dDRAMSliceHeight, Conv2dDRAMSliceWidth, Conv2dL1Full = SliceType
 Conv2dL1FullSliceConfig = Conv2dSliceConfig(slice_type=SliceType.L1Full)
 MeshDevice, Op2DSliceConfig = Device, Conv2dSliceConfig
-BlackholeComputeKernelConfig = DeviceComputeKernelConfig = WormholeComputeKernelConfig
+DeviceComputeKernelConfig = WormholeComputeKernelConfig
 CreateDevice, CloseDevice, close_mesh_device = open_device, close_device, close_device
 get_memory_config = Tensor.memory_config
 shard_tensor_to_mesh_mapper, replicate_tensor_to_mesh_mapper = ShardTensorToMesh, ReplicateTensorToMesh

@@ -9,7 +9,7 @@ import numpy as np
 
 from ttport.emulator.device import Device
 from ttport.emulator.events import EVENTS, collecting_inexact, report_inexact
-from ttport.emulator.guards import require, require_modelled
+from ttport.emulator.guards import require, require_modelled, warn_inexact
 from ttport.emulator.nesting import find_nested, map_nested
 from ttport.emulator.table import Arguments, Op
 from ttport.emulator.tensor import MeshTensor, Tensor
@@ -128,4 +128,6 @@ def _enforce_rules(entry: Op, call: Call) -> None:
     for rule in entry.rules:
         can_tell = call.result is not None or not rule.reads_result
         if rule.in_emulator == "raises" and can_tell and rule.is_broken_by(call):
-            raise rule.error
+            if rule.is_certain(call):
+                raise rule.error
+            warn_inexact(f"what the device may do here: {rule.avoid} (rule {rule.id})")

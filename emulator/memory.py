@@ -16,10 +16,13 @@ ShardOrientation = enum.Enum("ShardOrientation", ["ROW_MAJOR", "COL_MAJOR"])
 HEIGHT, BLOCK, WIDTH = (TensorMemoryLayout[f"{name}_SHARDED"] for name in ("HEIGHT", "BLOCK", "WIDTH"))
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, init=False)
 class CoreCoord:
     x: int
     y: int
+
+    def __init__(self, x: int | Sequence[int], y: int = 0) -> None:
+        self.x, self.y = x if isinstance(x, Sequence) else (x, y)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +40,13 @@ def sides_of(grid: CoreCoord | CoreGrid | Sequence[int]) -> tuple[int, int]:
     return (grid[0], grid[1]) if isinstance(grid, Sequence) else (grid.x, grid.y)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, init=False)
 class CoreRange:
     start: CoreCoord
     end: CoreCoord
+
+    def __init__(self, start: CoreCoord | Sequence[int], end: CoreCoord | Sequence[int]) -> None:
+        self.start, self.end = CoreCoord(sides_of(start)), CoreCoord(sides_of(end))
 
     def grid_size(self) -> CoreCoord:
         return CoreCoord(self.end.x - self.start.x + 1, self.end.y - self.start.y + 1)

@@ -2,14 +2,18 @@
 
 import math
 import sys
+import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from ttport.emulator.chip.formats import TILE, DataType
 from ttport.emulator.configs import Layout, StorageType
 from ttport.emulator.device import Device
+from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttport.rules.errors import RefusedError
 from ttport.rules.platforms import Platform
@@ -66,31 +70,57 @@ def _as_method(name: str) -> Callable[..., Any]:
     return lambda self, *arguments, **options: _op(name)(self, *arguments, **options)
 
 
+@dataclass(eq=False)
+class _Buffer:
+    """A tensor's memory, which its views share."""
+
+    data: np.ndarray | None  # the values with their tile padding, in row order; None once it is freed
+    sharers: list[weakref.ref["Tensor"]] = field(default_factory=list)  # empty until there is a view
+
+
 class Tensor:
-    """``data`` holds the values with their tile padding, in row order. Ops never write to it, so it may be shared."""
+    """Ops never write into an array, but give the buffer another one. So arrays may be shared freely."""
 
     __array_ufunc__ = None
     __hash__ = object.__hash__
+    shape: Shape
+    dtype: DataType
+    layout: Layout
+    _device: Device | None
+    _memory_config: MemoryConfig
+    _buffer: _Buffer
 
-    def __init__(
-        self,
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        """ttnn's forms: from a torch tensor, or from a flat list and a shape."""
+        source = arguments[0] if arguments else options.get("tensor")
+        make = _from_array if hasattr(source, "dtype") else _from_list
+        vars(self).update(vars(make(*arguments, **options)))
+
+    @classmethod
+    def of(
+        cls,
         data: np.ndarray,
         shape: Sequence[int],
         dtype: DataType,
         layout: Layout,
         device: Device | None = None,
         memory_config: MemoryConfig | None = None,
-    ) -> None:
+    ) -> Self:
+        """From padded data."""
+        self = cls.__new__(cls)
         self.shape, self.dtype, self.layout = Shape(map(int, shape)), dtype, layout
-        self._data: np.ndarray | None = data.reshape(padded_shape(shape, layout))
         self._device, self._memory_config = device, memory_config or DRAM_MEMORY_CONFIG
-        self._memory_config.check_fits(self._data.shape, TILE if layout is Layout.TILE else 1)
+        data = data.reshape(padded_shape(shape, layout))
+        self._buffer = _Buffer(data)
+        self._memory_config.check_fits(data.shape, TILE if layout is Layout.TILE else 1)
+        return self
 
     @property
     def data(self) -> np.ndarray:
-        if self._data is None:
+        data = self._buffer.data
+        if data is None:
             raise RefusedError("the tensor was deallocated")
-        return self._data
+        return data.reshape(padded_shape(self.shape, self.layout)) if self._buffer.sharers else data
 
     @property
     def values(self) -> np.ndarray:
@@ -124,15 +154,25 @@ class Tensor:
             memory_config = self._memory_config
             if memory_config.shard_spec and (self.shape != tuple(shape) or layout not in (None, self.layout)):
                 memory_config = MemoryConfig(memory_config.memory_layout, memory_config.buffer_type)
-        return Tensor(data, shape, dtype or self.dtype, layout or self.layout, self._device, memory_config)
+        return Tensor.of(data, shape, dtype or self.dtype, layout or self.layout, self._device, memory_config)
+
+    def viewed(self, shape: Sequence[int], memory_config: MemoryConfig | None = None) -> "Tensor":
+        """The same buffer under a shape of the same padded size, or a copy if it is to lie elsewhere."""
+        if memory_config not in (None, self._memory_config):
+            return self.like(self.data, shape, memory_config=memory_config)
+        view = self.like(self.data, shape, memory_config=self._memory_config)
+        live = [sharer for sharer in self._buffer.sharers if sharer() is not None] or [weakref.ref(self)]
+        self._buffer.sharers = [*live, weakref.ref(view)]
+        view._buffer = self._buffer
+        return view
 
     def take(self, source: "Tensor") -> None:
         """Write another tensor's values, of the same shape and format, into this one."""
-        self._data = source.data
+        self._buffer.data = source.data
 
     def overwrite(self, values: np.ndarray, fill: float = 0) -> None:
-        """Give this tensor other values, without touching those that shared its data."""
-        self._data = with_padding(values.astype(self.dtype.storage), self.layout, fill)
+        """Give this tensor and its views other values."""
+        self._buffer.data = with_padding(values.astype(self.dtype.storage), self.layout, fill)
 
     @property
     def padded_shape(self) -> Shape:
@@ -151,11 +191,13 @@ class Tensor:
         return self._memory_config.is_sharded()
 
     def is_allocated(self) -> bool:
-        return self._data is not None
+        return self._buffer.data is not None
 
     def deallocate(self, force: bool = False) -> None:
-        if self._device is not None:
-            self._data = None
+        """Unless it is forced, a buffer that another view still uses is kept."""
+        is_shared = sum(sharer() is not None for sharer in self._buffer.sharers) > 1
+        if self._device is not None and (force or not is_shared):
+            self._buffer.data = None
 
     def to(self, where: Layout | Device, memory_config: MemoryConfig | None = None) -> "Tensor":
         return _op("to_layout" if isinstance(where, Layout) else "to_device")(self, where, memory_config=memory_config)
@@ -199,15 +241,50 @@ class Tensor:
             raise IndexError(f"too many indices for {self.shape}")
         kept = [range(size)[part] for size, part in zip(self.shape, parts, strict=True)]
         spans = [(k.start, k.stop, k.step) if isinstance(k, range) else (k, k + 1, 1) for k in kept]
-        piece = _op("slice")(self, *zip(*spans, strict=True))
-        return _op("reshape")(piece, [len(k) for k in kept if isinstance(k, range)])
+        starts, ends, steps = zip(*spans, strict=True)
+        piece: Tensor = self._host_slice(spans) if self._device is None else _op("slice")(self, starts, ends, steps)
+        dropped = [axis for axis, k in enumerate(kept) if not isinstance(k, range)]
+        reshapes_tiles = self.is_tiled and any(axis >= self.shape.rank - 2 for axis in dropped)
+        require_modelled(self._device or not reshapes_tiles, "one row or column of a tiled tensor on the host")
+        for already, axis in enumerate(dropped):
+            piece = _op("squeeze")(piece, axis - already)
+        return piece
+
+    def _host_slice(self, spans: Sequence[tuple[int, int, int]]) -> "Tensor":
+        require(all(step == 1 for _, _, step in spans), "a host tensor cannot be sliced with a step")
+        require_modelled(not self.dtype.is_block, f"slicing {self.dtype} on the host")
+        values = self.values[tuple(slice(*span) for span in spans)]
+        return self.like(with_padding(values, self.layout), values.shape)
 
     __add__ = __radd__ = _as_method("add")
+    __rtruediv__ = _as_method("rdiv")
     __mul__ = __rmul__ = _as_method("multiply")
     __sub__, __truediv__, __matmul__ = _as_method("subtract"), _as_method("divide"), _as_method("matmul")
     __lt__, __le__, __gt__, __ge__ = _as_method("lt"), _as_method("le"), _as_method("gt"), _as_method("ge")
     __eq__, __ne__ = _as_method("eq"), _as_method("ne")
     cpu, to_torch = _as_method("from_device"), _as_method("to_torch")
+
+
+def _from_array(
+    tensor: Any,
+    data_type: DataType | None = None,
+    device: Device | None = None,
+    layout: Layout | None = None,
+    mem_config: MemoryConfig | None = None,
+) -> Tensor:
+    made: Tensor = _op("from_torch")(tensor, data_type, layout=layout, device=device, memory_config=mem_config)
+    return made
+
+
+def _from_list(
+    data: Sequence[float],
+    shape: Sequence[int],
+    data_type: DataType,
+    layout: Layout,
+    device: Device | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    return _from_array(np.reshape(data, tuple(shape)), data_type, device, layout, memory_config)
 
 
 class MeshTensor(Tensor):

@@ -32,8 +32,8 @@ def _crosses_to_or_from_the_host(call: Call) -> bool:
     inputs, results = (
         {x.device() is not None for x in find_nested(part, Tensor)} for part in (call.arguments, call.result)
     )
-    creates_on_device = not inputs and True in results
-    return creates_on_device or len(inputs | results) > 1
+    writes_new_values = not inputs and True in results and call.op != "empty"
+    return writes_new_values or len(inputs | results) > 1
 
 
 @dataclass(eq=False)

@@ -40,7 +40,16 @@ def formats(t: Rig, left: str, right: str, result: str | None, mode: str) -> Out
     return product, a @ b
 
 
-@probe.case((1, 64, 1), (20, 512, 300), (600, 192, 40), (100, 832, 100), (600, 192, 100), tolerance=0.03)
+@probe.case(
+    (1, 64, 1),
+    (20, 512, 300),
+    (600, 192, 40),
+    (100, 832, 100),
+    (600, 192, 100),
+    (64, 832, 64),
+    (64, 704, 64),
+    tolerance=0.03,
+)
 def default_blocking(t: Rig, shape: tuple[int, int, int]) -> Outcome:
     """With default settings the sum is rounded after each block, and ttnn sizes the blocks from the core grid."""
     a, b = t.normal(*shape[:2]), t.normal(*shape[1:])
@@ -119,6 +128,12 @@ def bias_with_l1(t: Rig, in_l1: str, dtype: str) -> Outcome:
         compute_kernel_config=t.config("HiFi3+fp32"),
     )
     return result, a @ b + bias
+
+
+@probe.case(tolerance=0.02)
+def bias_of_higher_rank(t: Rig) -> Outcome:
+    a, b, bias = t.normal(64, 64), t.normal(64, 64), t.normal(1, 1, 64)
+    return t.ttnn.linear(t.up(a), t.up(b), bias=t.up(bias)), a @ b + bias
 
 
 @probe.case(tolerance=0.05)

@@ -169,6 +169,40 @@ def sliced(t: Rig) -> Outcome:
     return convolve(t, "HiFi2+l1", (12, 24), (1, 10, 32), slices=slices)
 
 
+@probe.case(20, 32, tolerance=0.02)
+def slice_reads_all(t: Rig, width: int) -> Outcome:
+    """Each of two slices of four rows reads them all."""
+    slices = t.ttnn.Conv2dSliceConfig(slice_type=t.ttnn.Conv2dDRAMSliceHeight, num_slices=2)
+    return convolve(t, "HiFi2+l1", (32, 32), (1, 4, width), kernel=7, slices=slices)
+
+
+@probe.case("LoFi+fp32+l1", "HiFi2+fp32", tolerance=0.05)
+def into_bfloat8(t: Rig, mode: str) -> Outcome:
+    """The patches are rounded to the output's format, in a way that depends on the accumulator."""
+    return convolve(t, mode, (64, 64), shards=None, dtypes=("bfloat16", "bfloat16", "bfloat8_b"))
+
+
+@probe.case(tolerance=0.05)
+def pointwise_ignores_layout(t: Rig) -> Outcome:
+    dtypes = ("bfloat16", "bfloat16", "bfloat8_b")
+    return convolve(t, "HiFi2+l1", (32, 32), kernel=1, shards=None, dtypes=dtypes, output_layout="row_major")
+
+
+@probe.case(120, 240, tolerance=0.02)
+def global_average_of_rows(t: Rig, channels: int) -> Outcome:
+    x = t.normal(1, 14, 14, channels, mean=0.5)
+    return t.ttnn.global_avg_pool2d(t.up(x, layout="row_major")), x.mean((1, 2), keepdims=True)
+
+
+@probe.case(tolerance=0)
+def sliced_pool(t: Rig) -> Outcome:
+    """Its result is NHWC, and not flattened."""
+    x, slices = t.normal(1, 16, 16, 32), t.ttnn.Op2DSliceConfig(slice_type=t.ttnn.Conv2dDRAMSliceHeight, num_slices=2)
+    window = (3, 3), (1, 1), (1, 1), (1, 1)
+    result = t.ttnn.max_pool2d(t.up(flat(x), layout="row_major"), *x.shape, *window, dram_slice_config=slices)
+    return result, references.windows(x, 3, 1, 1, fill=-np.inf).max((-1, -2))
+
+
 @probe.case(
     [3, 2, 1, "tile", "bfloat16"], [2, 2, 0, "row_major", "bfloat16"], [3, 1, 1, "tile", "float32"], tolerance=0
 )

@@ -28,6 +28,7 @@ class Rule:
     releases: str = ""  # a version specifier, such as "<0.81.1"
     ops: tuple[str, ...] = ()  # none, if no single call shows the fault
     when: Callable[[Call], bool] = lambda _: True
+    is_certain: Callable[[Call], bool] = lambda _: True  # otherwise the emulator warns, in place of raising
     reads_result: bool = False  # so ``when`` cannot be asked of a call that gave none
 
     def applies(self, platform: Platform) -> bool:

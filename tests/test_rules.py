@@ -3,6 +3,8 @@
 Run it with --tt-target sim or card to prove that on real ttnn.
 """
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,7 @@ from ttport.common import (
     gather,
     grid_sample,
     linear,
+    memory,
     norm,
     padding,
     pool,
@@ -24,14 +27,18 @@ from ttport.common.deformable_attention import multi_scale_deformable_attention
 from ttport.common.metrics import compare
 from ttport.common.nms import device_nms
 from ttport.common.tensors import download
+from ttport.emulator.events import collecting_inexact
 from ttport.probes import Rig
 from ttport.probes.kit import references, results, runner
 from ttport.probes.kit.probe import built_in
 from ttport.rules.catalogue import RULES
-from ttport.rules.errors import BadInputError
+from ttport.rules.errors import BadInputError, TTPortError
 from ttport.rules.platforms import PLATFORMS
-from ttport.targets import Target
+from ttport.targets import Target, api, open_device, platform_of
+from ttport.targets.child import in_child
 from ttport.targets.transfer import to_numpy
+from ttport.verify.broken_rules import watching_rules
+from ttport.verify.graph import counted
 
 REMEDIES = {}
 
@@ -91,11 +98,63 @@ def pool_of_a_small_image(t):
     return first.download(), references.windows(x, 3, 2, 1, fill=-np.inf).max((-1, -2))
 
 
-@remedy("pad-float32-value")
+@remedy("pad-float32-value", "pad-single-core")
 def pad(t):
     x = t.normal(1, 2, 20, 50, dtype="float32")
     padded = padding.pad(t.up(x, "float32", "row_major"), (0, 0, 15, 6), 1.5)
     return padded, np.pad(x, [(0, 0), (0, 0), (0, 15), (0, 6)], constant_values=1.5)
+
+
+@remedy("conv-slice-reads-all", within=0.003)
+def convolution_of_four_rows(t):
+    return convolved(t, 32, (4, 20), 7, 1)
+
+
+@remedy("split-deals-tiles")
+def second_half(t):
+    x = t.normal(64, 100)
+    return tensors.narrow(t.up(x), -1, 50, 50), x[:, 50:]
+
+
+def sharded(t, x, memory_config, dtype="bfloat16", layout="tile"):
+    return t.ttnn.to_memory_config(t.up(x, dtype, layout), memory_config)
+
+
+@remedy("concat-partial-shards")
+def join_shards(t):
+    parts = t.normal(2, 1, 1, 64, 96)
+    return tensors.concat([sharded(t, x, t.shards("BLOCK", (32, 64))) for x in parts], 3), np.concatenate(parts, 3)
+
+
+@remedy("slice-row-major-shards")
+def part_of_sharded_rows(t):
+    x = t.normal(1, 1, 100, 200)
+    return tensors.narrow(sharded(t, x, t.shards("HEIGHT", (25, 200)), layout="row_major"), 3, 0, 128), x[..., :128]
+
+
+@remedy("fill-column-major-shards")
+def clear_padding_of_blocks(t):
+    x = t.normal(1, 1, 100, 256)
+    return tensors.zero_padding(sharded(t, x, t.shards("BLOCK", (64, 128), order="COL"))), x
+
+
+@remedy("idle-block-columns")
+def interleave_blocks(t):
+    x = t.normal(1, 1, 126, 64)
+    return memory.interleaved(sharded(t, x, t.shards("BLOCK", (64, 32), (3, 2)))), x
+
+
+@remedy("overhanging-row-shards")
+def interleave_overhanging_rows(t):
+    x = t.normal(1, 1, 130, 40, dtype="float32")
+    whole = memory.interleaved(sharded(t, x, t.shards("BLOCK", (65, 32), order="COL"), "float32", "row_major"))
+    return t.ttnn.reshape(whole, (2, 5, 13, 40)), x.reshape(2, 5, 13, 40)
+
+
+@remedy("block-format-extremes", within=0.01)
+def least_of_bfloat8(t):
+    x = t.normal(1, 1, 40, 50)
+    return t.ttnn.min(tensors.cast(t.up(x, "bfloat8_b"), "bfloat16"), 2, True), x.min(2, keepdims=True)
 
 
 @remedy("group-norm-padding", within=0.003)
@@ -281,3 +340,66 @@ def test_known_defect(rule, tt_target, request):
         pytest.skip(score.message)
     request.applymarker(pytest.mark.xfail(reason=rule.avoid, strict=True))
     assert score.verdict in ("exact", "lossy")
+
+
+def rules_broken_by(run, device):
+    """As ``check`` and ``verify`` find them. The emulator's own errors and warnings count too."""
+    named = ""
+    with collecting_inexact() as inexact, watching_rules(api(device)) as breaches:
+        try:
+            run()
+        except TTPortError as error:
+            named = str(error)
+    named += " ".join(map(str, inexact))
+    return {rule.id for rule, _ in breaches} | {rule.id for rule in RULES if f"(rule {rule.id})" in named}
+
+
+def run_case(rule, device):
+    case = built_in()[rule.probe].cases[rule.case]
+    return case.experiment(Rig(device, case.name), *case.arguments)
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.id)
+def test_a_rule_fires_in_the_emulator_and_not_on_its_remedy(rule):
+    platform = next(platform for platform in PLATFORMS if rule.applies(platform))
+    device = Target("emulator", platform).open()
+    case = built_in()[rule.probe].cases[rule.case]
+    if rule.in_emulator in ("refuses too", "does not model the op"):
+        assert results.emulate(case, platform) == {"refuses too": "refused"}.get(rule.in_emulator, "not modelled")
+    elif rule.ops or rule.in_emulator == "warns":
+        assert rule.id in rules_broken_by(lambda: case.run(device), device)
+    else:  # no one call shows it, so the emulator's values must
+        measured = case.run(device)
+        assert results.score(case, runner.Raw(measured), Target("emulator", platform)).verdict == rule.verdict
+    assert rule.id not in rules_broken_by(lambda: REMEDIES[rule.id][0](Rig(device, rule.id)), device)
+
+
+NEEDS_VALUES = {"softmax-infinite-padding"}
+
+
+def on_the_mock_device(arch):
+    device = open_device("mock", arch=arch)
+    for rule in RULES:
+        if (
+            rule.ops
+            and rule.id not in NEEDS_VALUES
+            and rule.applies(platform_of(device))
+            and arch in (rule.arch, "blackhole")
+        ):
+            with counted(api(device), "NO_DISPATCH"):
+                by_case = rules_broken_by(lambda rule=rule: run_case(rule, device), device)
+                by_remedy = rules_broken_by(lambda rule=rule: remedy_without_values(rule, device), device)
+            yield rule.id, (rule.id in by_case, rule.id in by_remedy)
+
+
+def remedy_without_values(rule, device):
+    with contextlib.suppress(AssertionError):  # every value is zero here
+        REMEDIES[rule.id][0](Rig(device, rule.id))
+
+
+@pytest.mark.mock
+@pytest.mark.parametrize("arch", ["blackhole", "wormhole"])
+def test_a_rule_fires_on_real_ttnn_and_not_on_its_remedy(arch):
+    found = dict(in_child(on_the_mock_device, arch))
+    assert found
+    assert found == dict.fromkeys(found, (True, False))

@@ -83,7 +83,7 @@ def combined(
     if isinstance(b, Tensor):
         if memory_config is None and b.is_sharded() and not a.is_sharded():
             memory_config = b.memory_config()
-        if a.layout is not b.layout:
+        if a.layout is not b.layout or a.is_sharded() or b.is_sharded():
             a, b = to_layout(a, Layout.TILE), to_layout(b, Layout.TILE)
         shape, (left, right) = broadcast(a, b)
         dtypes = (a.dtype, b.dtype, dtype)
@@ -175,7 +175,8 @@ def where(
     tensors = [x for x in (predicate, true_value, false_value) if isinstance(x, Tensor)]
     require(all(x.is_tiled for x in tensors), "needs TILE_LAYOUT")
     require_modelled(all(x.dtype is predicate.dtype for x in tensors), "where on tensors of different dtypes")
-    dtype = predicate.dtype
+    only_scalars = len(tensors) == 1
+    dtype = FP32 if only_scalars and predicate.dtype.is_integer else predicate.dtype
     shape, spread = broadcast(*tensors)
     condition = spread.pop(0) != 0
     choices = [

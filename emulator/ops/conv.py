@@ -36,6 +36,7 @@ from ttport.emulator.tensor import Tensor, whole_tiles
 from ttport.rules.calls import Call
 from ttport.rules.errors import RefusedError
 from ttport.rules.platforms import Platform
+from ttport.rules.tensors import is_in_l1
 
 
 def _problem(
@@ -65,6 +66,11 @@ def _math_of_call(call: Call, platform: Platform) -> Math:
     return math_of(call["compute_config"], default_math(platform, DataType[source.name], DataType[weights.name]))
 
 
+def _frees_its_input(call: Call) -> bool:
+    config = call["conv_config"]
+    return bool(config and config.deallocate_activation) and is_in_l1(call.input)
+
+
 def _multiply_adds(call: Call) -> int:
     """With the zeros that the device multiplies: between groups, and between a transposed convolution's pixels."""
     *pixels, _ = call.first_result.shape  # its channels may be padded
@@ -76,6 +82,7 @@ def _multiply_adds(call: Call) -> int:
     " format from channels that are not a multiple of 16",
     math=_math_of_call,
     multiply_adds=_multiply_adds,
+    frees=_frees_its_input,
 )
 def conv2d(
     *,
@@ -108,7 +115,6 @@ def conv2d(
     channels, has_bias = (in_channels, out_channels, groups), bias_tensor is not None
     problem = _problem(window, channels, dtypes, x.layout, x.memory_config(), has_bias, compute_config, device.platform)
     require(config.act_block_h_override % TILE == 0, "act_block_h_override must be a multiple of 32")
-    require(config.output_layout is Layout.TILE or not dtypes.result.is_block, f"{dtypes.result} needs TILE_LAYOUT")
     plan = plan_conv(problem, config, slice_config)
     if not plan.is_matmul and slice_config is None and x.memory_config().buffer_type is BufferType.DRAM:
         require(x.shape[-1] == in_channels, f"{x.shape} does not have {in_channels} channels")
@@ -116,8 +122,9 @@ def conv2d(
     weights = prepared_weights(weight_tensor, problem, plan.order, device)
     bias = None if bias_tensor is None else prepared_bias(bias_tensor, dtypes.weights, out_channels, device)
     if plan.is_matmul:
-        result = to_layout(_as_matmul(x, weights, bias, problem, config), config.output_layout)
+        result = _as_matmul(x, weights, bias, problem, config)  # it is tiled, whatever output_layout says
     else:
+        require(config.output_layout is Layout.TILE or not dtypes.result.is_block, f"{dtypes.result} needs TILE_LAYOUT")
         require(
             device.l1_small_size or config.config_tensors_in_dram,
             "out of memory: open the device with an l1_small_size",
@@ -199,7 +206,12 @@ def prepare_conv_bias(
     return prepared_bias(bias_tensor, conv_config.weights_dtype, out_channels, device)
 
 
-@op(inexact="without a shard_layout, and where conv2d is", math=_math_of_call, multiply_adds=_multiply_adds)
+@op(
+    inexact="without a shard_layout, and where conv2d is",
+    math=_math_of_call,
+    multiply_adds=_multiply_adds,
+    frees=_frees_its_input,
+)
 def conv_transpose2d(
     *,
     input_tensor: Tensor,
@@ -269,11 +281,12 @@ def _over_patches(
     x: Tensor, weights: PreparedWeights, bias: Tensor | None, problem: Problem, activation: Activation | None
 ) -> Tensor:
     window, order, mode, dtype = problem.window, weights.order, problem.math, problem.dtypes.result
-    image = window.padded_image(x, problem.in_channels, order.channels)
+    image = window.padded_image(x, min(problem.in_channels, x.shape[-1]), order.channels)
     straddles = dtype.is_block and order.part_channels % SHARED_EXPONENT_RUN
     warn_unless_exact(not straddles, "conv2d into a block format, with patches that straddle pixels")
     if dtype is not FP32 and (x.dtype is FP32 or dtype.is_block) and not straddles:
-        image = apply(_as_patch, image, out=image, dtype=dtype, cut=not (mode.fp32 and mode.arithmetic.wormhole))
+        cut = not (mode.fp32 and mode.arithmetic.wormhole)
+        image = apply(_as_patch, image, out=image, dtype=dtype, cut=cut, precise=mode.fp32)
     blocks = order.blocks(window.taps())
     starts = np.zeros(whole_tiles(window.pixels), np.int64)
     starts[: window.pixels] = window.corners() * order.channels
@@ -291,9 +304,9 @@ def _over_patches(
     return x.like(data, (1, 1, window.pixels, problem.out_channels), dtype, Layout.TILE)
 
 
-def _as_patch(x: Lanes, dtype: DataType, cut: bool) -> Lanes:
+def _as_patch(x: Lanes, dtype: DataType, cut: bool, precise: bool) -> Lanes:
     """The kernel tiles its patches through the packer, into the output's format."""
-    return formats.pack(cut_to_bf16(x) if cut else formats.unpack(x), dtype)
+    return formats.pack(cut_to_bf16(x) if cut else formats.unpack(x), dtype, precise and dtype.is_block)
 
 
 def _as_matmul(

@@ -30,7 +30,7 @@ def prepared_weights(weight: Tensor, problem: Problem, order: Order, device: Dev
     starts = np.where(starts < 0, -GROUP, starts)  # the zeros at the end
     data = dense[(starts[:, None] + np.arange(GROUP)).ravel()]
     dtype, shape = problem.dtypes.weights, (1, 1, len(data), problem.out_channels)
-    result = PreparedWeights(converted(data, dtype), shape, dtype, Layout.TILE, device)
+    result = PreparedWeights.of(converted(data, dtype), shape, dtype, Layout.TILE, device)
     result.order = order
     return result
 
@@ -39,6 +39,10 @@ def _dense(weight: Tensor, problem: Problem, channels: int) -> np.ndarray:
     """A row for each tap and input channel, and then a group of zero rows."""
     groups, outputs, inputs = problem.groups, problem.out_channels, problem.in_channels // problem.groups
     require(not weight.is_tiled, "host weights need ROW_MAJOR_LAYOUT")
+    if groups == 1 and weight.shape.rank == 4:
+        what = f"conv2d of {inputs} channels with weights for {weight.shape[1]}"
+        require_modelled(weight.shape[1] > inputs or whole_tiles(weight.shape[1]) == whole_tiles(inputs), what)
+        inputs = min(inputs, weight.shape[1])  # ttnn fills the other channels with zeros
     fits = weight.shape.rank == 4 and weight.shape[:2] == (outputs, inputs)
     require(fits, f"the weights {weight.shape} do not fit the arguments")
     require_modelled(weight.shape[2:] == problem.window.kernel, f"conv2d with weights {weight.shape} of another kernel")

@@ -17,7 +17,7 @@ from ttport.emulator.configs import (
     math_of,
 )
 from ttport.emulator.guards import require, require_modelled, warn_unless_exact
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, CoreGrid, MemoryConfig
+from ttport.emulator.memory import BLOCK, DRAM_MEMORY_CONFIG, CoreGrid, MemoryConfig, ShardOrientation
 from ttport.emulator.ops.binary import combined
 from ttport.emulator.ops.movement import reshape, transpose
 from ttport.emulator.ops.unary import RELU, Activation, activated
@@ -76,6 +76,9 @@ def _check_operands(a: Tensor, b: Tensor, bias: Tensor | None, dtype: DataType) 
     require(a.is_tiled and b.is_tiled, "needs TILE_LAYOUT")
     require(not any(kind.is_integer for kind in (a.dtype, b.dtype, dtype)), "needs float formats")
     require(a.shape[-1] == b.shape[-2], f"the inner sizes of {a.shape} and {b.shape} differ")
+    shards = a.memory_config().shard_spec
+    if shards and a.memory_config().memory_layout is not BLOCK:
+        require(shards.orientation is ShardOrientation.ROW_MAJOR, "needs height or width shards in row-major order")
     if bias is not None:
         require(bias.device(), "the bias must be on the device")
         require_modelled(bias.is_tiled, "linear with a row-major bias")
@@ -190,6 +193,8 @@ def linear(
     in_kernel = activation if core_grid else getattr(program_config, "fused_activation", None)
     afterwards = None if core_grid else Activation.of(activation)
     result = multiplied(a, b, bias, Activation.of(in_kernel), plan)
+    if bias is not None and bias.shape.rank > result.shape.rank:  # the bias is broadcast against it
+        result = reshape(result, np.broadcast_shapes(result.shape, bias.shape))
     if left_is_vector:
         result = reshape(result, (*result.shape[:-2], result.shape[-1]))
     if right_is_vector:

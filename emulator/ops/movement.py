@@ -4,6 +4,7 @@ import builtins
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,14 +12,20 @@ from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.configs import Layout, TileReshapeMapMode
-from ttport.emulator.guards import axis_of, require, require_modelled, warn_unless_exact
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, CoreRangeSet, MemoryConfig
+from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
+from ttport.emulator.memory import BLOCK, DRAM_MEMORY_CONFIG, HEIGHT, L1_MEMORY_CONFIG, CoreRangeSet, MemoryConfig
 from ttport.emulator.ops.casts import typecast
 from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor, padded_shape, with_padding
 
 _LEFTOVER = 96  # stands for whatever the memory held, where the device leaves padding unwritten
 _STRIP = 256  # a transpose is copied so many columns at a time, whose source rows stay in the cache
+
+
+@dataclass(frozen=True)
+class _Padded:
+    logical: Sequence[int]
+    padded: Sequence[int]
 
 
 def moved(
@@ -54,6 +61,8 @@ def to_layout(
 ) -> Tensor:
     if layout is tensor.layout:
         return tensor
+    if layout is Layout.TILE and tensor.is_sharded():
+        (memory_config or tensor.memory_config()).check_fits(padded_shape(tensor.shape, layout), TILE)
     if tensor.dtype.is_block:
         tensor = tensor.like(tensor.data, dtype=BF16)
     result = _through_compute(moved(tensor, tensor.values, memory_config, pad_value, layout))
@@ -67,30 +76,59 @@ def to_layout(
     return typecast(result, dtype)
 
 
-@op(placement={**CORES, "reshape_tile_mode": TileReshapeMapMode.CACHE}, unmodelled={"skip_padding_fill": False})
+def _keeps_its_rows(x: Tensor, shape: Sequence[int]) -> bool:
+    """Then no value moves in memory, and ttnn makes a view."""
+    (height, width), (new_height, new_width) = (1, 1, *x.shape)[-2:], (1, 1, *shape)[-2:]
+    same_tiles = height == new_height or height % TILE == new_height % TILE == 0
+    return width == new_width and (same_tiles or not x.is_tiled)
+
+
+def _with_padded_shape(
+    input_tensor: Tensor, logical_shape: Sequence[int], padded_shape: Sequence[int], **options: object
+) -> Arguments:
+    return {"input_tensor": input_tensor, "shape": _Padded(logical_shape, padded_shape), **options}
+
+
+@op(
+    overloads=[_with_padded_shape],
+    inexact="of width or block shards",
+    placement={**CORES, "reshape_tile_mode": TileReshapeMapMode.CACHE},
+    unmodelled={"skip_padding_fill": False},
+)
 def reshape(
     input_tensor: Tensor,
-    shape: Sequence[int],
+    shape: Sequence[int] | _Padded,
     *,
     memory_config: MemoryConfig | None = None,
     pad_value: float | None = None,
 ) -> Tensor:
-    x, sizes = input_tensor, list(shape)
+    x = input_tensor
+    if isinstance(shape, _Padded):
+        is_usual = tuple(shape.padded) == padded_shape(shape.logical, x.layout)
+        require_modelled(is_usual, "padding beyond the next whole tile")
+        if x.is_tiled and x.padded_shape[-2:] == tuple(shape.padded)[-2:] and x.volume() == math.prod(shape.padded):
+            return x.viewed(shape.logical, memory_config)  # only the border between values and padding moves
+        shape = shape.logical
+    sizes = list(shape)
     require(sizes.count(-1) <= 1, "only one size can be -1")
     if -1 in sizes and 0 not in sizes:
         sizes[sizes.index(-1)] = x.logical_volume() // -math.prod(sizes)
     require(
         min(sizes, default=0) >= 0 and math.prod(sizes) == x.logical_volume(), f"cannot make {x.shape} {list(shape)}"
     )
-    if x.is_tiled and (1, 1, *sizes)[-2:] == (1, 1, *x.shape)[-2:]:
-        return x.like(x.data, sizes, memory_config=memory_config)
+    if _keeps_its_rows(x, sizes):
+        return x.viewed(sizes, memory_config)
+    if x.is_sharded() and x.memory_config().memory_layout is not HEIGHT:
+        warn_inexact("reshaping width or block shards, which ttnn may refuse")
     fill = _LEFTOVER if pad_value is None and not x.dtype.is_block else pad_value or 0
     return moved(x, x.values.reshape(sizes), memory_config, fill)
 
 
 @op()
 def view(input_tensor: Tensor, shape: Sequence[int]) -> Tensor:
-    return reshape(input_tensor, shape)
+    result = reshape(input_tensor, shape)
+    require(_keeps_its_rows(input_tensor, result.shape), "cannot move values; use reshape")
+    return result
 
 
 @op()
@@ -100,11 +138,11 @@ def unsqueeze(input_tensor: Tensor, dim: int) -> Tensor:
 
 
 @op()
-def squeeze(input_tensor: Tensor, dim: int | None = None) -> Tensor:
-    at = None if dim is None else axis_of(dim, input_tensor.shape.rank)
-    return reshape(
-        input_tensor, [size for axis, size in enumerate(input_tensor.shape) if size != 1 or at not in (None, axis)]
-    )
+def squeeze(input_tensor: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    rank = input_tensor.shape.rank
+    axes = range(rank) if dim is None else [axis_of(one, rank) for one in np.ravel(dim).tolist()]
+    kept = [size for axis, size in enumerate(input_tensor.shape) if size != 1 or axis not in axes]
+    return reshape(input_tensor, kept)
 
 
 def _permute_with_pad_value(input_tensor: Tensor, dims: Sequence[int], pad_value: float) -> Arguments:
@@ -119,6 +157,16 @@ def permute(
     require(x.device(), "the tensor must be on the device")
     axes = [axis_of(dim, rank) for dim in dims]
     require(sorted(axes) == list(range(rank)), f"{list(dims)} is not a permutation of {rank} dimensions")
+    longer = [axis for axis in axes if x.shape[axis] > 1]
+    shape = [x.shape[axis] for axis in axes]
+    if (
+        longer == sorted(longer)
+        and _keeps_its_rows(x, shape)
+        and (axes[-2:] == list(range(rank))[-2:] or not x.is_tiled)
+    ):
+        return x.viewed(shape, memory_config)
+    if x.is_sharded() and not x.is_tiled and memory_config is None and x.memory_config().memory_layout is not HEIGHT:
+        memory_config = L1_MEMORY_CONFIG
     whole_tiles = x.is_tiled and sorted(axes[-2:]) == [rank - 2, rank - 1]
     if whole_tiles:  # they move with their padding
         view = x.data.transpose(axes)
@@ -156,6 +204,7 @@ def _from_the_front(places: Sequence[int], shape: Sequence[int]) -> list[int]:
     placement=CORES,
     unmodelled={"slice_dim": None, "num_devices": None},
     other_names={"starts": "slice_start", "ends": "slice_end", "steps": "slice_step"},
+    inexact="of row-major shards",
 )
 def slice(
     input_tensor: Tensor,
@@ -175,7 +224,12 @@ def slice(
     require(min(steps) > 0, "steps must be positive")
     starts, ends = _from_the_front(slice_start, x.shape), _from_the_front(slice_end, x.shape)
     require(all(0 <= a <= b <= size for a, b, size in zip(starts, ends, x.shape, strict=True)), "out of range")
+    require(max(steps) == 1 or not x.dtype.is_block, f"cannot take steps through {x.dtype}")
     values = x.values[tuple(map(builtins.slice, starts, ends, steps))]
+    if values.shape == x.shape:
+        return x.viewed(x.shape, memory_config)
+    if x.is_sharded() and not x.is_tiled:
+        warn_inexact("slicing row-major shards, which ttnn may refuse")
     if x.is_tiled and rank > 1 and max(steps) == 1 and not any(at % TILE for at in starts[-2:]) and pad_value is None:
         # Whole tiles are copied, so what was cut off stays behind as padding.
         spans = (builtins.slice(a, a + n) for a, n in zip(starts, padded_shape(values.shape, x.layout), strict=True))
@@ -199,7 +253,12 @@ def split(
     return pieces
 
 
-@op(unmodelled={"output_tensor": None}, placement=CORES)
+def _fills_known_shards(x: Tensor) -> bool:
+    shards = x.memory_config().shard_spec
+    return shards is not None and math.prod(shards.shape) * shards.num_cores() == x.logical_volume()
+
+
+@op(unmodelled={"output_tensor": None}, placement=CORES, inexact="of unknown or partly filled shards")
 def concat(
     tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConfig | None = None, groups: int = 1
 ) -> Tensor:
@@ -213,14 +272,18 @@ def concat(
         others = [np.delete(shape, axis).tolist() for shape in (x.shape, first.shape) if len(shape) == rank]
         require(len(others) == 2 and others[0] == others[1], f"{x.shape} does not fit {first.shape}")
     require(groups == 1 or first.is_sharded(), "groups need sharded tensors")
-    pieces = [
-        piece for group in zip(*(np.split(x.values, groups, axis) for x in tensors), strict=True) for piece in group
-    ]
+    if len(tensors) == 1:
+        return first.viewed(first.shape, memory_config or DRAM_MEMORY_CONFIG)
+    has_batch = axis < rank - 2 and math.prod(first.shape[:axis]) > 1
+    if first.is_sharded() and (has_batch or not all(map(_fills_known_shards, tensors))):
+        warn_inexact("concat of unknown or partly filled shards, which ttnn may refuse or join wrongly")
+    by_tensor = [np.split(x.values, groups, axis) for x in tensors]
+    pieces = [parts[group] for group in range(groups) for parts in by_tensor]
     result = moved(first, np.concatenate(pieces, axis), memory_config or DRAM_MEMORY_CONFIG)
     # Rows that do not start on an aligned address are transposed, joined and transposed back.
     alignment = 32 if first.platform.wormhole else 64
     whole_tiles = first.is_tiled and not any(x.shape[-1] % TILE for x in tensors)
-    if axis == rank - 1 and len(tensors) > 1 and not whole_tiles and any(x.shape[-1] * 4 % alignment for x in tensors):
+    if axis == rank - 1 and not whole_tiles and any(x.shape[-1] * 4 % alignment for x in tensors):
         return _through_compute(result, first.platform.kernels.exact_moves)
     return result
 
@@ -237,7 +300,7 @@ def _pad_to_shape(
     return {"input_tensor": input_tensor, "padding": padding, "value": value, **options}
 
 
-@op(placement=CORES, overloads=[_pad_to_shape])
+@op(placement=CORES, overloads=[_pad_to_shape], inexact="of other shards than row-major ones by height")
 def pad(
     input_tensor: Tensor,
     padding: Sequence[Sequence[int]],
@@ -252,6 +315,12 @@ def pad(
     widths = [(0, 0)] * (x.shape.rank - len(padding)) + [tuple(pair) for pair in padding]
     require(np.min(widths) >= 0, "padding cannot be negative")
     require(not (x.is_tiled and any(before for before, _ in widths)), "a tiled tensor cannot be padded at the front")
+    if not np.any(widths):
+        return x.viewed(x.shape, memory_config)
+    keeps_shards = x.is_sharded() and not any(widths[-1])
+    memory_config = memory_config or (x.memory_config() if keeps_shards else None)
+    if x.is_sharded() and (x.is_tiled or x.memory_config().memory_layout is not HEIGHT):
+        warn_inexact("padding other shards than row-major ones by height, which ttnn may refuse")
     fill = as_stored(value, x.dtype)
     return moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
 
@@ -264,16 +333,30 @@ def as_stored(value: float, dtype: DataType) -> float:
 @op(only_on={">=0.81.1": {"optional_output_tensor": None}})
 def repeat(input_tensor: Tensor, repeat_dims: Sequence[int], *, memory_config: MemoryConfig | None = None) -> Tensor:
     require(input_tensor.device(), "the tensor must be on the device")
+    if set(repeat_dims) == {1} and len(repeat_dims) <= input_tensor.shape.rank:
+        return input_tensor.viewed(input_tensor.shape, memory_config)
     return moved(input_tensor, np.tile(input_tensor.values, tuple(repeat_dims)), memory_config)
 
 
-@op()
+@op(inexact="of unknown block shards")
 def fill_implicit_tile_padding(
     input_tensor: Tensor, fill_value: float, *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
-    """In place, as on the device."""
-    input_tensor.overwrite(input_tensor.values, as_stored(fill_value, input_tensor.dtype))
-    return input_tensor
+    """In place, as on the device, but for a block format, which goes through bfloat16."""
+    x = input_tensor
+    if x.shape == x.padded_shape:
+        return x
+    doubt_order_of_shards(x)
+    if x.dtype.is_block:
+        return typecast(fill_implicit_tile_padding(typecast(x, BF16), fill_value), x.dtype)
+    x.overwrite(x.values, as_stored(fill_value, x.dtype))
+    return x
+
+
+def doubt_order_of_shards(x: Tensor) -> None:
+    memory = x.memory_config()
+    if memory.memory_layout is BLOCK and memory.shard_spec is None:
+        warn_inexact("filling the padding of unknown block shards (rule fill-column-major-shards)")
 
 
 @op("experimental.nlp_create_qkv_heads", output="output_tensors", only_on={">=0.81.1": {"kv_tied": False}})

@@ -17,7 +17,7 @@ from ttport.emulator.configs import (
 )
 from ttport.emulator.device import Device
 from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
-from ttport.emulator.memory import CoreRangeSet, MemoryConfig
+from ttport.emulator.memory import HEIGHT, CoreRangeSet, MemoryConfig
 from ttport.emulator.ops.binary import combined
 from ttport.emulator.ops.movement import moved, to_layout, transpose
 from ttport.emulator.ops.transfer import from_torch
@@ -180,6 +180,7 @@ def layer_norm(
     recip_tensor: Tensor | None = None,
 ) -> Tensor:
     require_modelled(input_tensor.is_tiled, "layer_norm of a row-major tensor")
+    require(input_tensor.memory_config().memory_layout is not HEIGHT, "does not take height shards")
     x, rows, width = input_tensor, _rows(input_tensor), input_tensor.shape[-1]
     usual = (
         width <= _WIDEST_LAYER_NORM and not x.is_sharded() and program_config in (None, LayerNormDefaultProgramConfig())

@@ -12,11 +12,13 @@ from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import Math, cut_to_bf16
 from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
-from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact
-from ttport.emulator.memory import MemoryConfig
-from ttport.emulator.ops.movement import reshape, to_layout
+from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
+from ttport.emulator.memory import HEIGHT, L1_WIDTH_SHARDED_MEMORY_CONFIG, MemoryConfig
+from ttport.emulator.ops.movement import doubt_order_of_shards, reshape, to_layout
 from ttport.emulator.table import CORES, Options, op
 from ttport.emulator.tensor import Tensor, with_padding
+
+_NEUTRAL = {"sum": 0, "mean": 0, "max": -np.inf, "min": np.inf}
 
 
 def _sum(x: Tensor, along_rows: bool, mean: bool, math: Math) -> np.ndarray:
@@ -73,7 +75,13 @@ def reduced(
     axes = tuple(range(rank)) if dim is None else tuple(axis_of(d, rank) for d in np.ravel(dim).tolist())
     within_tiles = x.is_tiled and rank >= 2 and axes in ((rank - 1,), (rank - 2,))
     x = to_layout(x, Layout.TILE)
+    if x.shape != x.padded_shape:
+        doubt_order_of_shards(x)
+        if within_tiles and not x.dtype.is_block and name in _NEUTRAL:
+            x.overwrite(x.values, _NEUTRAL[name])  # the input's own padding, as on the device
     if name in ("max", "min"):
+        usual = within_tiles and (name == "max" or axes == (rank - 2,))
+        warn_unless_exact(usual or not x.dtype.is_block, f"{name} of {x.dtype}, which ttnn transposes and rounds again")
         values = getattr(x.values, name)(axes, keepdims=True)
         if not (x.dtype is FP32 and x.platform.kernels.float32_reductions):
             values = apply(formats.unpack, values)
@@ -84,7 +92,14 @@ def reduced(
         warn_inexact(f"{name}, other than a tiled sum or mean along one of the last two dimensions")
         options = {"ddof": int(correction)} if name in ("var", "std") else {}
         values = getattr(x.values, name)(axes, np.float64, keepdims=True, **options).astype(np.float32)
-    data = apply(formats.pack, with_padding(values, Layout.TILE), dtype=x.dtype)
+    data = with_padding(values, Layout.TILE)
+    if name in ("max", "min") and usual and not x.dtype.is_block:  # the filled padding is reduced too
+        across_rows = axes == (rank - 2,)
+        padding = data[..., :1, x.shape[-1] :] if across_rows else data[..., x.shape[-2] :, :1]
+        padding[...] = _NEUTRAL[name]
+    data = apply(formats.pack, data, dtype=x.dtype)
+    if memory_config is None and x.memory_config().memory_layout is HEIGHT and axes == (rank - 2,):
+        memory_config = L1_WIDTH_SHARDED_MEMORY_CONFIG
     result = x.like(data, values.shape, memory_config=memory_config)
     return result if keepdim else reshape(result, np.delete(values.shape, axes).tolist())
 
@@ -107,7 +122,7 @@ _FAST: Options = {"fast_and_approximate_mode": False}
 _OTHER_DIMENSIONS = "unless tiled, and along one of the last two dimensions"
 _enter("sum", _OTHER_DIMENSIONS, newer={**_FAST, "output_layout": None}, unmodelled={})
 _enter("mean", _OTHER_DIMENSIONS, newer={"output_layout": None}, unmodelled=_FAST)
-_enter("max", "", newer=_FAST, unmodelled={})
-_enter("min", "", newer=_FAST, unmodelled={})
+_enter("max", "of a block format, along a leading dimension", newer=_FAST, unmodelled={})
+_enter("min", "of a block format, unless down the rows", newer=_FAST, unmodelled={})
 _enter("var", "always", newer={}, unmodelled={}, corrects=True)
 _enter("std", "always", newer={}, unmodelled={}, corrects=True)

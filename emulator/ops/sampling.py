@@ -104,7 +104,7 @@ def prepare_grid_sample_grid(
     )
     corners, weights = _corner_and_weights(grid.values, input_shape[1:3], align_corners)
     data = np.concatenate([(corners.astype(np.int32) << 16).view(np.float32), converted(weights, BF16)], -1)
-    return Tensor(data, data.shape, BF16, Layout.ROW_MAJOR)
+    return Tensor.of(data, data.shape, BF16, Layout.ROW_MAJOR)
 
 
 @op(inexact="bilinear, by other factors than powers of two")

@@ -32,6 +32,7 @@ def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: Mem
     require(x.device(), "the tensor must be on the device")
     require_modelled(x.is_tiled and not x.dtype.is_integer, "sorting anything but tiled floats")
     warn_unless_exact(not x.dtype.is_block, f"sorting {x.dtype}")
+    require_modelled(not x.is_sharded(), "sorting a sharded tensor")
     axis = axis_of(dim, x.shape.rank)
     bits = apply(formats.pack, x.values.swapaxes(axis, -1), dtype=FP32 if x.dtype is FP32 else BF16).view(np.int32)
     keys = bits ^ (bits >> 31 & formats.MAGNITUDE) ^ -int(descending)  # the vector unit's order of floats
@@ -44,7 +45,9 @@ def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: Mem
     indices = with_padding(order.astype(index_dtype.storage), Layout.TILE)
     return [
         moved(x, values, memory_config, 0 if x.dtype.is_block else filler),
-        (_TiedIndices if tied else Tensor)(indices, order.shape, index_dtype, Layout.TILE, x.device(), memory_config),
+        (_TiedIndices if tied else Tensor).of(
+            indices, order.shape, index_dtype, Layout.TILE, x.device(), memory_config
+        ),
     ]
 
 
@@ -75,6 +78,7 @@ def topk(
     """The kernel sorts whether or not it is asked to."""
     x = input_tensor
     require(x.is_tiled, "needs TILE_LAYOUT")
+    require(not x.is_sharded(), "needs an interleaved tensor")
     require(x.dtype is not FP32 or x.platform.kernels.float32_top_k, "needs bfloat16 or bfloat8_b")
     require(0 <= k <= x.shape[axis_of(dim, x.shape.rank)], f"k={k} is out of range")
     return _first(x, k, dim, largest, memory_config)
@@ -86,6 +90,7 @@ def argmax(
 ) -> Tensor:
     x = input_tensor
     require(x.device() and not x.dtype.is_block, "needs a tensor on the device that is not in a block format")
+    require(not x.is_sharded(), "needs an interleaved tensor")
     places = np.asarray(x.values.argmax(None if dim is None else axis_of(dim, x.shape.rank), keepdims=keepdim))
     return x.like(places.astype(np.uint32), places.shape, DataType.UINT32, Layout.ROW_MAJOR, memory_config)
 
@@ -97,6 +102,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, memory_config: MemoryConfi
     require(
         index.shape.rank == x.shape.rank and index.layout is x.layout, "the index needs the input's rank and layout"
     )
+    require_modelled(not x.is_sharded() and not index.is_sharded(), "gather of sharded tensors")
     require_modelled(x.is_tiled and not x.dtype.is_block, "gather of row-major or block-format tensors")
     require_modelled(axis == x.shape.rank - 1 or x.dtype is BF16, f"gather of {x.dtype} along a leading dimension")
     require_modelled(not np.delete(np.subtract(x.shape, index.shape), axis).any(), "gather from part of a tensor")

@@ -100,7 +100,7 @@ def from_torch(
     require(layout is Layout.TILE or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
     data = converted(with_padding(tensor.astype(dtype.storage, copy=False), layout, pad_value or 0), dtype)
     data = data.copy() if np.may_share_memory(data, tensor) else data
-    return Tensor(data, tensor.shape, dtype, layout, device, memory_config)
+    return Tensor.of(data, tensor.shape, dtype, layout, device, memory_config)
 
 
 @op(kind="upload", placement={"cache_file_name": None}, only_on={">=0.81.1": {"cache_dump_mode": None}})
@@ -156,12 +156,12 @@ def to_dtype(tensor: Tensor, dtype: DataType) -> Tensor:
 def to_device(tensor: Tensor, device: Device, memory_config: MemoryConfig | None = None) -> Tensor:
     if tensor.device() is not None:
         return tensor
-    return Tensor(tensor.data, tensor.shape, tensor.dtype, tensor.layout, device, memory_config)
+    return Tensor.of(tensor.data, tensor.shape, tensor.dtype, tensor.layout, device, memory_config)
 
 
 @op(kind="download", placement={"queue_id": None})
 def from_device(tensor: Tensor, blocking: bool = True) -> Tensor:
-    return Tensor(tensor.data, tensor.shape, tensor.dtype, tensor.layout)
+    return Tensor.of(tensor.data, tensor.shape, tensor.dtype, tensor.layout)
 
 
 @op()

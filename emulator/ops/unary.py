@@ -144,3 +144,17 @@ def softplus(
     input_tensor: Tensor, *, beta: float = 1.0, threshold: float = 20.0, memory_config: MemoryConfig | None = None
 ) -> Tensor:
     return activated(input_tensor, "softplus", (beta, 1 / beta, threshold), memory_config)
+
+
+def _scalar_over(x: Lanes, value: Lanes, unit: VectorUnit, dtype: DataType) -> Lanes:
+    """The vector unit's reciprocal, rounded to the format, times the scalar."""
+    inverse = unit.round(functions.refined_reciprocal(unit, x, 2 if unit.fp32 else 1))
+    return formats.pack(unit.store(unit.multiply(inverse, value)), dtype)
+
+
+@op(output="output_tensor", placement=CORES, unmodelled={"rounding_mode": None})
+def rdiv(input_tensor: Tensor, value: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    x = input_tensor
+    require_modelled(not x.dtype.is_integer, f"rdiv of {x.dtype}")
+    unit = VectorUnit(x.platform.arithmetic, x.dtype is FP32)
+    return x.like(apply(_scalar_over, x.data, float(value), unit=unit, dtype=x.dtype), memory_config=memory_config)

@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.chip.mode import Math
-from ttport.emulator.configs import Conv2dConfig, Conv2dSliceConfig, SliceType
-from ttport.emulator.guards import warn_unless_exact
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, HEIGHT, WIDTH, BufferType, MemoryConfig
+from ttport.emulator.configs import Conv2dConfig, Conv2dSliceConfig, Layout, SliceType
+from ttport.emulator.guards import require, warn_unless_exact
+from ttport.emulator.memory import BLOCK, DRAM_MEMORY_CONFIG, HEIGHT, WIDTH, BufferType, MemoryConfig, ShardOrientation
 from ttport.emulator.plans.conv_memory import l1_bytes, least_memory
 from ttport.emulator.plans.conv_sharding import Order, Problem, Sharding
+from ttport.emulator.plans.window import Window
 from ttport.emulator.tensor import whole_tiles
 from ttport.rules.platforms import L1_BYTES, Platform
+from ttport.rules.slices import Axis
+
+_MAY_BE_SLICED, _SURELY_SLICED = 0.5, 1.3  # shares of L1, by an estimate that is near ttnn's
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,18 @@ def default_math(platform: Platform, source: DataType, weights: DataType) -> Mat
 
 def plan_conv(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig | None) -> ConvPlan:
     """An input in DRAM is cut into slices if it does not fit L1."""
+    shards = problem.memory.shard_spec
+    if shards and problem.memory.memory_layout is not BLOCK:
+        require(shards.orientation is ShardOrientation.ROW_MAJOR, "needs height or width shards in row-major order")
+    if shards and problem.memory.memory_layout is WIDTH:
+        require(shards.shape[1] % TILE == 0, "needs width shards of whole tiles")
     sharding = _sharding(problem, config)
     if _is_matmul(problem, config):
         is_sharded = config.shard_layout or problem.memory.is_sharded()
         memory = MemoryConfig(sharding.layout, BufferType.L1) if is_sharded else DRAM_MEMORY_CONFIG
         return ConvPlan(Order(1, whole_tiles(problem.in_channels), whole_kernel=True), memory, is_matmul=True)
 
-    rearranged = config.enable_kernel_stride_folding or config.enable_activation_reuse or config.act_block_w_div > 1
+    rearranged = _folds(problem, config) or config.enable_activation_reuse or config.act_block_w_div > 1
     splits_channels = problem.memory.is_sharded() and problem.memory.memory_layout is not HEIGHT
     unknown = splits_channels and problem.memory.shard_spec is None
     what = "conv2d with folding, activation reuse, act_block_w_div, or unknown shards"
@@ -44,12 +53,35 @@ def plan_conv(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig 
     if _stays_in_l1(problem, slices):
         return ConvPlan(sharding.order, sharding.output_memory(problem))
     asked_for = slices.num_slices if slices else 0
-    is_sliced = asked_for > 1 if asked_for else l1_bytes(sharding, problem, config) > L1_BYTES
+    of_a_slice = _sharding(replace(problem, aligned_to=GROUP), config)  # read row-major, with less padding
+    share = l1_bytes(sharding, problem, config) / L1_BYTES
+    is_sliced = asked_for > 1 if asked_for else share > 1
+    if not asked_for and share > _MAY_BE_SLICED:
+        is_sure = share > _SURELY_SLICED or of_a_slice.order == sharding.order
+        warn_unless_exact(is_sure, "whether ttnn slices this conv2d; give a slice_config")
+        what = "ttnn's own slices of this conv2d, which may give garbage (rule conv-slice-reads-all)"
+        warn_unless_exact(config.output_layout is not Layout.TILE or not _may_slice_wrongly(problem.window), what)
     if not is_sliced:
         return ConvPlan(sharding.order, DRAM_MEMORY_CONFIG)
     warn_unless_exact(config.shard_layout, "the sharding that ttnn picks for a sliced conv2d; give a shard_layout")
-    of_a_slice = replace(problem, aligned_to=GROUP)  # slices are read row-major, which pads their channels less
-    return ConvPlan(_sharding(of_a_slice, config).order, DRAM_MEMORY_CONFIG)
+    return ConvPlan(of_a_slice.order, DRAM_MEMORY_CONFIG)
+
+
+def _may_slice_wrongly(window: Window) -> bool:
+    """ttnn takes as many slices as it needs, of which two or three read the most."""
+    height = Axis(window.size[0], window.span[0], window.stride[0], *window.padding[:2])
+    return window.output[1] % TILE > 0 and any(height.has_slice_that_reads_all(count) for count in (2, 3))
+
+
+def _folds(problem: Problem, config: Conv2dConfig) -> bool:
+    """Whether ttnn turns the stride into channels, and the convolution into a matmul."""
+    if config.enable_kernel_stride_folding is not None:
+        return config.enable_kernel_stride_folding
+    window, memory = problem.window, problem.memory
+    tiles_the_image = window.kernel == window.stride == window.span != (1, 1)
+    divides = not any(size % stride for size, stride in zip(window.padded, window.stride, strict=True))
+    from_dram = memory.buffer_type is BufferType.DRAM and (problem.aligned_to == GROUP or not any(window.padding))
+    return tiles_the_image and divides and (from_dram or memory.memory_layout is HEIGHT)
 
 
 def channel_alignment(is_tiled: bool) -> int:

@@ -51,11 +51,11 @@ def l1_bytes(sharding: Sharding, problem: Problem, config: Conv2dConfig) -> int:
     if problem.math.packer_adds and partial_sum_bytes != output_bytes:
         total += down * across * partial_sum_bytes
 
-    with_halo = _most_pixels_read(window, down * TILE) * order.part_channels * source_bytes // TILE**2
+    with_halo = most_pixels_read(window, down * TILE) * order.part_channels * source_bytes // TILE**2
     return total + down * TILE * _INDEX_BYTES + with_halo
 
 
-def _most_pixels_read(window: Window, outputs_per_core: int) -> int:
+def most_pixels_read(window: Window, outputs_per_core: int) -> int:
     corners = window.corners()
     firsts = np.arange(0, len(corners), outputs_per_core)
     lasts = np.minimum(firsts + outputs_per_core, len(corners)) - 1

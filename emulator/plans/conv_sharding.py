@@ -17,6 +17,7 @@ from ttport.emulator.memory import (
     BufferType,
     CoreRangeSet,
     MemoryConfig,
+    ShardOrientation,
     ShardSpec,
     TensorMemoryLayout,
     num_cores_to_corerangeset,
@@ -90,6 +91,7 @@ class Sharding:
     pixel_cores: int
     output_cores: int
     order: Order
+    transposed: bool
 
     @classmethod
     def of(cls, problem: Problem, config: Conv2dConfig, layout: TensorMemoryLayout) -> "Sharding":
@@ -108,11 +110,17 @@ class Sharding:
             parts = math.ceil(problem.in_channels / part_channels)
         whole_kernel = layout is WIDTH or (layout is BLOCK and config.full_inner_dim)
         block_tiles = max(config.act_block_h_override // TILE, 1)
+        pixel_cores = cores_for(math.ceil(problem.window.pixels / TILE), pixel_cores, block_tiles)
+        transposed = config.transpose_shards and layout is BLOCK
+        if shards and layout is problem.memory.memory_layout and not (overridden or config.reshard_if_not_optimal):
+            transposed = shards.orientation is ShardOrientation.COL_MAJOR  # the pixels stay on the input's cores
+            pixel_cores = extent(shards.grid, layout)[1 if transposed else 0]
         return cls(
             layout,
-            cores_for(math.ceil(problem.window.pixels / TILE), pixel_cores, block_tiles),
+            pixel_cores,
             cores_for(math.ceil(problem.out_channels / TILE), channel_cores),
             Order(parts, part_channels, whole_kernel),
+            transposed,
         )
 
     @property
@@ -120,11 +128,14 @@ class Sharding:
         return self.pixel_cores * max(self.order.parts, self.output_cores)
 
     def output_memory(self, problem: Problem) -> MemoryConfig:
-        if self.layout is BLOCK:
+        orientation = ShardOrientation.COL_MAJOR if self.transposed else ShardOrientation.ROW_MAJOR
+        if self.transposed:
+            cores = rectangle(self.pixel_cores, self.output_cores)
+        elif self.layout is BLOCK:
             cores = rectangle(self.output_cores, self.pixel_cores)
         else:
             count = self.pixel_cores * self.output_cores
             cores = num_cores_to_corerangeset(count, problem.platform.grid, row_wise=True)
         height = whole_tiles(math.ceil(problem.window.pixels / self.pixel_cores))
         width = whole_tiles(math.ceil(problem.out_channels / self.output_cores))
-        return MemoryConfig(self.layout, BufferType.L1, ShardSpec(cores, (height, width)))
+        return MemoryConfig(self.layout, BufferType.L1, ShardSpec(cores, (height, width), orientation))

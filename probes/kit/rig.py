@@ -6,7 +6,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ttport.common.tensors import Device, Tensor, api, on_host
+from ttport.common.tensors import Device, Tensor, api
+from ttport.targets.transfer import host_tensor
 
 Outcome = tuple[Any, np.ndarray]  # what the device gave, as a tensor or an array, and the float64 reference
 
@@ -49,14 +50,23 @@ class Rig:
         return np.where(((sizes > 2.0**-120) & (sizes < 2.0**120)).all(0), reference, np.nan)
 
     def up(self, values: np.ndarray, dtype: str = "bfloat16", layout: str = "tile") -> Tensor:
-        return self.ttnn.to_device(on_host(values, self.device, dtype, layout), self.device)
+        return self.ttnn.to_device(self.host(values, dtype, layout), self.device)
 
-    def host(self, values: np.ndarray, dtype: str = "bfloat16") -> Tensor:
-        return on_host(values, self.device, dtype, "row_major")
+    def host(self, values: np.ndarray, dtype: str = "bfloat16", layout: str = "row_major") -> Tensor:
+        """Unlike the helpers, it takes any value, such as NaN in bfloat16."""
+        array = np.asarray(values).astype(np.int32 if "int" in dtype else np.float32)
+        return host_tensor(self.ttnn, array, self.dtype(dtype), getattr(self.ttnn, f"{layout.upper()}_LAYOUT"))
 
     def dirty(self, values: np.ndarray, fill: float, dtype: str = "bfloat16") -> Tensor:
         """Upload with ``fill`` in the tile padding."""
         return self.ttnn.fill_implicit_tile_padding(self.up(values, dtype), fill)
+
+    def shards(self, kind: str, shape: tuple[int, int], cores: tuple[int, int] = (2, 2), order: str = "ROW") -> Any:
+        """The memory config of HEIGHT, WIDTH or BLOCK shards on so many columns and rows of cores."""
+        ttnn, (columns, rows) = self.ttnn, cores
+        grid = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(columns - 1, rows - 1))})
+        spec = ttnn.ShardSpec(grid, shape, getattr(ttnn.ShardOrientation, f"{order}_MAJOR"))
+        return ttnn.MemoryConfig(getattr(ttnn.TensorMemoryLayout, f"{kind}_SHARDED"), ttnn.BufferType.L1, spec)
 
     def dtype(self, name: str | None) -> Any:
         return name and getattr(self.ttnn, name)

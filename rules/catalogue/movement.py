@@ -1,10 +1,12 @@
 """Rules about ops that only move values."""
 
+import math
+
 import numpy as np
 
 from ttport.rules.calls import Call
 from ttport.rules.rule import Rule
-from ttport.rules.tensors import has_dtype, is_tiled
+from ttport.rules.tensors import TILE, fills_tiles, has_dtype, is_tiled, shard_shape, sharding_of
 
 _ALIGNED_FLOATS = 16  # 64 bytes
 
@@ -35,7 +37,83 @@ def _joins_unaligned_float32_rows(call: Call) -> bool:
 
 def _fills_float32_rows(call: Call) -> bool:
     x = call.input
+    only_widens = not np.any(call["padding"][:-1])
+    if sharding_of(x) == "HEIGHT" and call.result.is_sharded() and only_widens:  # that has a kernel of its own
+        return False
     return has_dtype(x, "float32") and not is_tiled(x) and call["value"] != 0 and bool(np.any(call["padding"]))
+
+
+def _pads_wrongly_on_one_core(call: Call) -> bool:
+    x = call.input
+    if call["use_multicore"]:
+        return False
+    if not is_tiled(x):
+        return any(before for before, _ in call["padding"])
+    adds_tiles = tuple(call.result.padded_shape) != tuple(x.padded_shape)
+    return has_dtype(x, "float32") and call["value"] != 0 and adds_tiles
+
+
+def _splits_into_equal_shares_of_tiles(call: Call) -> bool:
+    """ttnn then deals out whole tiles, padding and all."""
+    x, rank = call.input, len(call.input.shape)
+    sizes = set(np.ravel(call["split_size"]).tolist())
+    if not is_tiled(x) or rank < 2 or call["dim"] % rank != rank - 1 or len(sizes) > 1:
+        return False
+    (size,) = sizes
+    pieces, rest = divmod(x.shape[-1], size)
+    if pieces < 2 or rest or fills_tiles(size) or min(x.shape[-2], x.shape[-1]) < 2 * TILE:
+        return False
+    return bool(x.padded_shape[-1] // TILE % pieces == 0)
+
+
+def _joins_partly_filled_shards(call: Call) -> bool:
+    *others, last = call["tensors"]
+    rank = len(last.shape)
+    along_width = call["dim"] % rank == rank - 1
+    if call["dim"] % rank < rank - 2:
+        return False
+    for x in others:
+        shards = shard_shape(x)
+        if shards is None or sharding_of(x) == ("HEIGHT" if along_width else "WIDTH"):
+            return False
+        size = x.shape[-1] if along_width else math.prod(tuple(x.shape)[:-1])
+        is_batched = not along_width and size > x.shape[-2]
+        if is_batched or size % shards[1 if along_width else 0]:
+            return True
+    return False
+
+
+def _slices_across_row_major_shards(call: Call) -> bool:
+    x = call.input
+    return (
+        not is_tiled(x)
+        and sharding_of(x) == "HEIGHT"
+        and call.result.is_sharded()
+        and call.result.shape[-1] < x.shape[-1]
+    )
+
+
+def _has_cores_beside_its_blocks(call: Call) -> bool:
+    x = call.input
+    shards = x.memory_config().shard_spec
+    if sharding_of(x) != "BLOCK" or shards is None or call.result.is_sharded():
+        return False
+    cores = shards.grid.bounding_box().grid_size()
+    across = cores.y if shards.orientation.name == "COL_MAJOR" else cores.x
+    return bool(across > math.ceil(x.shape[-1] / shards.shape[1]))
+
+
+def _overhangs_its_rows(call: Call) -> bool:
+    x = call.input
+    shards = shard_shape(x)
+    return shards is not None and not is_tiled(x) and not call.result.is_sharded() and x.shape[-1] % shards[1] > 0
+
+
+def _fills_column_major_blocks(call: Call) -> bool:
+    x = call.input
+    shards = x.memory_config().shard_spec
+    is_padded = tuple(x.shape) != tuple(x.padded_shape)
+    return is_padded and sharding_of(x) == "BLOCK" and shards is not None and shards.orientation.name == "COL_MAJOR"
 
 
 RULES = [
@@ -48,6 +126,89 @@ RULES = [
         in_emulator="raises",
         ops=("pad",),
         when=_fills_float32_rows,
+        reads_result=True,
+    ),
+    Rule(
+        "pad-single-core",
+        avoid="`pad` with `use_multicore=False`, of tiled float32 with anything but zero, or in front of rows",
+        remedy="`padding.pad`",
+        probe="P14",
+        case="pad_on_one_core[float32,tile]",
+        also=("pad_on_one_core[bfloat16,row_major]",),
+        in_emulator="raises",
+        ops=("pad",),
+        when=_pads_wrongly_on_one_core,
+        reads_result=True,
+    ),
+    Rule(
+        "split-deals-tiles",
+        avoid="`split` of the last dimension into equal pieces off the tile grid: they come as whole tiles",
+        remedy="`tensors.narrow`",
+        probe="P14",
+        case="split_width[100,50]",
+        also=("split_width[180,60]",),
+        in_emulator="raises",
+        ops=("split",),
+        when=_splits_into_equal_shares_of_tiles,
+    ),
+    Rule(
+        "concat-partial-shards",
+        avoid="`concat` along a sharded dimension, where a tensor but the last ends inside a shard or holds a batch",
+        remedy="`tensors.concat`",
+        probe="P13",
+        case="concat_shards[BLOCK,96,3]",
+        also=("concat_shards[*,96,*]",),
+        in_emulator="raises",
+        ops=("concat",),
+        when=_joins_partly_filled_shards,
+        is_certain=lambda call: sharding_of(call["tensors"][0]) == "BLOCK",  # ttnn gets some of the others right
+    ),
+    Rule(
+        "slice-row-major-shards",
+        avoid="`slice` of part of each row, from row-major height shards into shards",
+        remedy="`tensors.narrow`",
+        probe="P13",
+        case="slice_shards[row_major]",
+        in_emulator="raises",
+        ops=("slice",),
+        when=_slices_across_row_major_shards,
+        reads_result=True,
+    ),
+    Rule(
+        "idle-block-columns",
+        avoid="Interleaving block shards whose grid has more cores along the width than there are blocks",
+        remedy="`memory.interleaved`",
+        probe="P13",
+        case="interleave_blocks[3]",
+        in_emulator="raises",
+        ops=("to_memory_config", "sharded_to_interleaved"),
+        when=_has_cores_beside_its_blocks,
+        reads_result=True,
+    ),
+    Rule(
+        "overhanging-row-shards",
+        avoid="Interleaving row-major shards that overhang their rows: the result keeps that padding, and `reshape`"
+        " takes it for values",
+        remedy="`memory.interleaved`",
+        probe="P13",
+        case="reshape_after_shards[40]",
+        in_emulator="raises",
+        ops=("to_memory_config", "sharded_to_interleaved"),
+        when=_overhangs_its_rows,
+        is_certain=lambda _: False,
+        reads_result=True,
+    ),
+    Rule(
+        "fill-column-major-shards",
+        avoid="Reductions, `pad` or `fill_implicit_tile_padding` on block shards in column-major order, with tile"
+        " padding: they overwrite values of their input",
+        remedy="`tensors.zero_padding`, or `memory.interleaved` first",
+        probe="P13",
+        case="padded_blocks[fill,COL]",
+        also=("padded_blocks[*,COL]",),
+        in_emulator="raises",
+        ops=("fill_implicit_tile_padding", "pad", "sum", "mean", "max", "min", "var", "std"),
+        when=_fills_column_major_blocks,
     ),
     Rule(
         "float32-permute",

@@ -9,6 +9,7 @@ from ttport.rules.rule import Rule
 from ttport.rules.tensors import fills_tiles, has_dtype, is_tiled
 
 _ATTENTION = ("transformer.scaled_dot_product_attention",)
+_SHARING_AN_EXPONENT = 16
 _HIDDEN = -1e4  # a mask below this leaves a key no weight
 
 
@@ -33,6 +34,16 @@ def _has_infinite_padding(call: Call) -> bool:
 
 def _has_partly_filled_tiles(call: Call) -> bool:
     return not fills_tiles(math.prod(tuple(call.input.shape)[1:3]))
+
+
+def _has_infinity_beside_block_values(call: Call) -> bool:
+    """ttnn fills the padding with infinity, which takes the exponent that 16 neighbours share."""
+    x = call.input
+    if not x.dtype.name.endswith("_B") or len(x.shape) < 2:
+        return False
+    along_rows = call["dim"] in (-1, len(x.shape) - 1)
+    is_transposed = call.op == "min" and along_rows
+    return bool(x.shape[-1] % _SHARING_AN_EXPONENT or (is_transposed and x.shape[-2] % _SHARING_AN_EXPONENT))
 
 
 RULES = [
@@ -88,6 +99,17 @@ RULES = [
         releases="<0.81.1",
         ops=("group_norm",),
         when=_has_partly_filled_tiles,
+    ),
+    Rule(
+        "block-format-extremes",
+        avoid="`max` or `min` of `bfloat8_b` off the tile grid: the values beside the padding count as zero",
+        remedy="`tensors.cast` to `bfloat16` first",
+        probe="P14",
+        case="extreme_of_bfloat8[min,40x50,2]",
+        also=("extreme_of_bfloat8[*]",),
+        in_emulator="raises",
+        ops=("max", "min"),
+        when=_has_infinity_beside_block_values,
     ),
     Rule(
         "float32-max",

@@ -2,12 +2,18 @@
 
 import math
 
-from ttport.rules.calls import Call
+from ttport.rules.calls import Call, TensorLike
 from ttport.rules.rule import Rule
+from ttport.rules.slices import Axis
 from ttport.rules.tensors import TILE, fills_tiles, has_dtype, is_tiled, shard_shape, sharding_of
 
 _POOLS = ("max_pool2d", "avg_pool2d")
 _NARROW_SHARD = 16
+
+
+def _is_pointwise(call: Call) -> bool:
+    """Then it runs as a matmul."""
+    return {*call["kernel_size"], *call["stride"]} == {1} and not any(call["padding"])
 
 
 def _leaves_cores_idle(call: Call) -> bool:
@@ -17,8 +23,7 @@ def _leaves_cores_idle(call: Call) -> bool:
     sharding = config.shard_layout and config.shard_layout.name
     if sharding not in ("HEIGHT_SHARDED", "BLOCK_SHARDED"):
         return False
-    is_pointwise = {*call["kernel_size"], *call["stride"]} == {1} and not any(call["padding"])
-    if is_pointwise:  # it runs as a matmul
+    if _is_pointwise(call):
         return False
     cores = config.core_grid
     rows = cores.num_cores() if sharding == "HEIGHT_SHARDED" else cores.bounding_box().grid_size().y
@@ -30,21 +35,45 @@ def _convolves_in_bfloat16_by_default(call: Call) -> bool:
     return call["compute_config"] is None and not has_dtype(call.first_result, "float32")
 
 
-def _pools_into_narrow_shards(call: Call) -> bool:
-    result = call.first_result
-    shards = shard_shape(result)
-    if shards is None:  # the emulator's, which tell only the scheme that was asked for
-        is_narrow = call["applied_shard_scheme"] is not None and call["applied_shard_scheme"].name == "WIDTH_SHARDED"
-    else:
-        is_narrow = shards[1] == _NARROW_SHARD
-    return is_narrow and not is_tiled(result) and result.shape[-1] > _NARROW_SHARD
+def _axis_of(call: Call, axis: int) -> Axis:
+    size = call["input_width" if axis else "input_height"]
+    span = call["dilation"][axis] * (call["kernel_size"][axis] - 1) + 1
+    padding = call["padding"]
+    before, after = padding[2 * axis : 2 * axis + 2] if len(padding) == 4 else (padding[axis], padding[axis])
+    return Axis(size, span, call["stride"][axis], before, after)
+
+
+def _slice_reads_all(call: Call) -> bool:
+    """ttnn pads each slice's output to whole tiles, but not the input of one that needs no cutting."""
+    slices, config = call["slice_config"], call["conv_config"]
+    into_tiles = config is None or config.output_layout.name == "TILE"
+    if slices is None or slices.num_slices < 2 or not into_tiles or _is_pointwise(call):
+        return False
+    height, width = _axis_of(call, 0), _axis_of(call, 1)
+    if fills_tiles(width.outputs):
+        return False
+    if "Height" in slices.slice_type.name or "HEIGHT" in slices.slice_type.name:
+        return height.has_slice_that_reads_all(slices.num_slices)
+    return width.reads_all(width.slices(slices.num_slices, TILE)[-1])
+
+
+def has_narrow_shards(x: TensorLike) -> bool:
+    shards = shard_shape(x)
+    return shards is not None and not is_tiled(x) and shards[1] == _NARROW_SHARD < x.shape[-1]
 
 
 def _pools_split_rows_into_tiles(call: Call) -> bool:
     x, scheme = call.input, call["applied_shard_scheme"]
-    by_height = sharding_of(x) == "HEIGHT" or (scheme is not None and scheme.name == "HEIGHT_SHARDED")
-    is_split = not by_height and x.shape[-1] > TILE
-    return is_split and not fills_tiles(x.shape[-1]) and not is_tiled(x) and is_tiled(call.first_result)
+    if is_tiled(x) or not is_tiled(call.first_result) or x.shape[-1] <= TILE or fills_tiles(x.shape[-1]):
+        return False
+    if x.is_sharded():
+        return sharding_of(x) != "HEIGHT"
+    is_global = tuple(call["kernel_size"]) == (call["input_h"], call["input_w"]) and not any(call["padding"])
+    if is_global and call.op == "avg_pool2d" and scheme is None:  # it runs as a sum
+        return False
+    if call["memory_config"] is None and call.first_result.is_sharded():
+        return sharding_of(call.first_result) != "HEIGHT"
+    return scheme is None or scheme.name != "HEIGHT_SHARDED"
 
 
 RULES = [
@@ -59,6 +88,16 @@ RULES = [
         ops=("conv2d",),
         when=_leaves_cores_idle,
         reads_result=True,
+    ),
+    Rule(
+        "conv-slice-reads-all",
+        avoid="`conv2d` in slices, into tiles, where the width is off the tile grid and a slice reads the whole image",
+        remedy="`conv.Conv2d`",
+        probe="P6",
+        case="slice_reads_all[20]",
+        in_emulator="raises",
+        ops=("conv2d",),
+        when=_slice_reads_all,
     ),
     Rule(
         "conv-defaults",
@@ -80,13 +119,14 @@ RULES = [
         case="neighbours_of_a_pool[WIDTH]",
         in_emulator="raises",
         ops=_POOLS,
-        when=_pools_into_narrow_shards,
+        when=lambda call: has_narrow_shards(call.first_result),
+        is_certain=lambda call: call["applied_shard_scheme"] is not None,
         reads_result=True,
     ),
     Rule(
         "pool-into-tiles",
-        avoid="Pooling row-major input into tiles, with over 32 channels that do not fill theirs, unless it is"
-        " height-sharded",
+        avoid="Pooling row-major input into tiles, with over 32 channels that do not fill theirs, unless"
+        " it is sharded by height",
         remedy="`pool.max_pool2d`",
         probe="P6",
         case="pool_into_tiles[row_major]",
@@ -98,7 +138,7 @@ RULES = [
     Rule(
         "pool-float32",
         avoid="`max_pool2d` of float32",
-        remedy="`pool.max_pool2d`",
+        remedy="`pool.max_pool2d`, which compares float32 slices",
         probe="P6",
         case="max_pool[3,1,1,tile,float32]",
         verdict="refused",
