@@ -17,7 +17,7 @@ def scratch() -> tempfile.TemporaryDirectory[str]:
 
 def port_arguments(model: str) -> tuple[str, str | None]:
     if model == "rf-detr":
-        from tests import seeded_rf_detr
+        from tests.support import seeded_rf_detr
 
         return model, str(seeded_rf_detr.write(Path(scratch().name)))
     return model, str(data() / "ssd" / f"{model}-320") if "face" in model else None

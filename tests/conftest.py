@@ -54,7 +54,7 @@ def face_weights(data):
 
 @pytest.fixture(scope="session")
 def rf_detr_weights(tmp_path_factory):
-    import seeded_rf_detr
+    from support import seeded_rf_detr
 
     return seeded_rf_detr.write(tmp_path_factory.mktemp("rf-detr"))
 

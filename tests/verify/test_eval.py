@@ -12,7 +12,7 @@ import time
 
 import numpy as np
 import pytest
-from command_line import in_process
+from support.command_line import in_process
 
 from ttport.common.detections import Detections
 from ttport.common.images import sample_photo

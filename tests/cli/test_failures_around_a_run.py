@@ -6,15 +6,13 @@ import resource
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from command_line import ttport
+from support.command_line import ttport
+from support.paths import PLANTED
 
 from ttport.common.images import sample_photo
 from ttport.targets.child import ChildDiedError, in_child
-
-PLANTED = Path(__file__).with_name("planted_port.py")
 
 
 def started(*arguments, **options):

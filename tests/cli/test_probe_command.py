@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from command_line import in_process, ttport
+from support.command_line import in_process, ttport
 
 from ttport.probes.kit import report, results
 from ttport.rules.errors import TTPortError

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from generated_calls import outcome
 from PIL import Image
+from support.generated_calls import outcome
 
 from ttport.common.conv import FeatureMap
 from ttport.common.nms import DeviceNms
@@ -76,7 +76,7 @@ def test_a_port_builds_and_fits_at_full_size(model, weights, arch):
 
 
 def bev_shapes(arch):
-    from test_sampling import drive, neck, rows
+    from support.sampling_layers import drive, neck, rows
 
     device = open_device("mock", arch=arch)
     with torch.no_grad():
@@ -168,7 +168,7 @@ def test_device_nms_takes_under_100_device_ops(count, quick_dry_runs):
 
 def sampling_op_counts():
     """Every head is 32 wide. Narrower ones take up to two more ops, however many they are."""
-    from test_sampling import deformable_attention, deformable_conv
+    from support.sampling_layers import deformable_attention, deformable_conv
 
     device = open_device("mock")
     torch.set_grad_enabled(False)

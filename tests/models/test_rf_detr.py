@@ -7,9 +7,9 @@ import json
 import numpy as np
 import pytest
 import safetensors.torch
-import seeded_rf_detr
 import torch
 from PIL import Image
+from support import seeded_rf_detr
 
 from ttport.common.conv import FeatureMap
 from ttport.common.images import load_image, sample_photo

@@ -2,20 +2,18 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-from command_line import in_process
 from scipy import stats
+from support.command_line import in_process
+from support.paths import PLANTED
 
 from ttport.common.precision import Plan
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.verify import Agreement, Verdict
 from ttport.verify.evidence import Evidence, Kept
 from ttport.verify.tune import RISK, ample_detections, fewest_detections
-
-PLANTED = Path(__file__).with_name("planted_port.py")
 
 
 def test_a_plan_is_cheaper_passes_verify_and_comes_with_its_count_and_bounds(photos, tmp_path):

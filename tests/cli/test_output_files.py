@@ -7,16 +7,15 @@ import stat
 from pathlib import Path
 
 import pytest
-from command_line import in_process
 from PIL import Image
+from support.command_line import in_process
+from support.paths import PLANTED
 
 from ttport.cli import outputs
 from ttport.common.files import check_folder, check_outputs, write_text
 from ttport.common.images import sample_photo
 from ttport.common.precision import Plan
 from ttport.rules.errors import BadInputError, TTPortError
-
-PLANTED = Path(__file__).with_name("planted_port.py")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import tarfile
 import threading
 
 import pytest
-from command_line import in_process
+from support.command_line import in_process
 
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import CHIPS

@@ -6,23 +6,18 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-import torchvision
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.spatial.transform import Rotation
+from support.sampling_layers import deformable_attention, deformable_conv, drive, neck, nhwc, rows
 
 from ttport.common import grid_sample as gs
 from ttport.common.conv import FeatureMap
-from ttport.common.deform_conv import DeformConv2d
 from ttport.common.deformable_attention import DeformableAttention, multi_scale_deformable_attention
 from ttport.common.metrics import compare
-from ttport.common.precision import Plan
 from ttport.common.resize import Resize2d
 from ttport.common.sampler import precise_sample
-from ttport.common.scope import Scope
 from ttport.common.tensors import api, download, upload
-from ttport.common.weights import Weights
-from ttport.models.bevdet import FPN_LSS, AlignBEV, reference
+from ttport.models.bevdet import AlignBEV, reference
 from ttport.probes import Rig
 from ttport.rules.errors import BadInputError
 from ttport.targets import open_device
@@ -38,14 +33,6 @@ def seeded_torch():
 @pytest.fixture
 def small(tt_target):
     return tt_target.name == "sim"
-
-
-def rows(x, device, dtype="bfloat16"):
-    return upload(x, device, dtype, "row_major")
-
-
-def nhwc(x):
-    return x.permute(0, 2, 3, 1)
 
 
 def assert_within(found, expected, limit):
@@ -226,17 +213,6 @@ def test_layers_keep_the_constants_of_every_shape_for_a_trace():
     np.testing.assert_equal([*map(download, outputs)], expected)
 
 
-def deformable_conv(device, channels, size, masked=True, groups=1, offset_groups=1, spread=2.0, **window):
-    x, weight, bias = torch.randn(2, channels, *size), torch.randn(24, channels // groups, 3, 3), torch.randn(24)
-    out = F.conv2d(x, weight, groups=groups, **window).shape[2:]
-    offset = torch.randn(2, 18 * offset_groups, *out) * spread
-    mask = torch.rand(2, 9 * offset_groups, *out) if masked else None
-    layer = DeformConv2d(device, weight, bias, groups=groups, offset_groups=offset_groups, **window)
-    given = [FeatureMap.upload(nhwc(x), device), FeatureMap.upload(nhwc(offset), device, "float32")]
-    given += [FeatureMap.upload(nhwc(mask), device, "float32")] if masked else []
-    return lambda: layer(*given), nhwc(torchvision.ops.deform_conv2d(x, offset, weight, bias, mask=mask, **window))
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -251,29 +227,6 @@ def test_deformable_convolution_is_torchvisions(device, small, options):
     found = run().download()
     for part in (np.s_[:], np.s_[:, [0, -1]], np.s_[:, :, [0, -1]]):
         assert_within(found[part], expected[part], 0.005)
-
-
-def deformable_attention(device, shapes, queries, heads, points, coordinates, width=64):
-    from transformers import DeformableDetrConfig
-    from transformers.models.deformable_detr.modeling_deformable_detr import (
-        DeformableDetrMultiscaleDeformableAttention as Original,
-    )
-
-    original = Original(DeformableDetrConfig(d_model=width, num_feature_levels=len(shapes)), heads, points)
-    original.sampling_offsets.weight *= 3
-    projections = (original.sampling_offsets, original.attention_weights, original.value_proj, original.output_proj)
-    layer = DeformableAttention(device, *((p.weight, p.bias) for p in projections), heads=heads, levels=len(shapes))
-    x, memory = torch.randn(2, queries, width), torch.randn(2, sum(h * w for h, w in shapes), width)
-    places = torch.rand(2, queries, coordinates) * torch.tensor([1, 1, 0.2, 0.2][:coordinates])
-    expected, _ = original(
-        x,
-        encoder_hidden_states=memory,
-        reference_points=places[:, :, None].expand(-1, -1, len(shapes), -1),
-        spatial_shapes=torch.tensor(shapes),
-        spatial_shapes_list=shapes,
-    )
-    given = [upload(t[:, None], device, "float32") for t in (x, memory, places)]
-    return lambda: layer(*given, shapes), expected[:, None]
 
 
 @pytest.mark.parametrize(("heads", "points", "coordinates"), [(8, 4, 2), (4, 3, 4)])
@@ -298,15 +251,6 @@ def test_the_attention_op_alone_with_points_over_the_borders(device):
         multi_scale_deformable_attention(*given[:2], rows(locations, device), given[3])
 
 
-def drive(frames):
-    """Poses along a bend, kilometres from the origin, with a little pitch."""
-    poses = np.tile(np.eye(4), (frames + 1, 1, 1))
-    steps = np.arange(frames + 1)[:, None]
-    poses[:, :3, :3] = Rotation.from_euler("zy", [0.7, 0] - steps * [0.03, 0.002]).as_matrix()
-    poses[:, :3, 3] = [2100.5, 1300.25, 0] - steps * [1.9, 1.1, 0.01]
-    return poses[0], poses[1:]
-
-
 def test_align_bev(device, small):
     side = 16 if small else 128
     history, (pose, past), valid = torch.randn(8, 80, side, side), drive(8), np.arange(8) < 6
@@ -315,15 +259,6 @@ def test_align_bev(device, small):
     found = download(AlignBEV((-0.4 * side,) * 2)(rows(nhwc(history), device), pose, past, valid))
     assert_within(found[:6], expected[:6], 0.005)
     assert not found[6:].any()
-
-
-def neck(device, side):
-    original = reference.FPN_LSS().eval()
-    for norm in (module for module in original.modules() if isinstance(module, torch.nn.BatchNorm2d)):
-        norm.running_var.uniform_(0.1, 0.3), norm.running_mean.normal_(0, 0.1), norm.bias.normal_(0, 0.1)
-    features = [torch.randn(1, 80 << n, side >> n, side >> n) for n in (1, 2, 3)]
-    block = FPN_LSS(Scope(device, Weights(original.state_dict(), "the neck"), Plan()))
-    return block([FeatureMap.upload(nhwc(x), device) for x in features]), lambda: nhwc(original(features))
 
 
 def test_fpn_lss(device, small):

@@ -9,6 +9,7 @@ import torch
 import torchvision
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.box_scenes import chain, scene
 
 from ttport.common.nms import (
     DeviceNms,
@@ -24,21 +25,6 @@ from ttport.common.tensors import download, upload
 from ttport.rules.errors import BadInputError
 
 THRESHOLDS = st.sampled_from([0.0, 0.1, 0.25, 0.3, 1 / 3, 0.5, 0.7, 0.9, 1.0])
-
-
-def scene(seed, count, on_grid=True):
-    """On a small grid, scores tie, IoUs hit the threshold, and some boxes have no area or swapped corners."""
-    rng = np.random.default_rng(seed)
-    if on_grid:
-        corners, sides = rng.integers(0, 3 + count**0.5, (count, 2)), rng.integers(-1, 7, (count, 2))
-    else:
-        corners, sides = rng.normal(3000, 100, (count, 2)), rng.lognormal(3, 1, (count, 2))
-    scores = rng.integers(-4, 5, count) * rng.choice([-1.0, 1.0], count) if on_grid else rng.normal(size=count)
-    return np.hstack([corners, corners + sides]).astype("f"), scores.astype("f"), rng.integers(0, 3, count)
-
-
-def chain(count):
-    return (np.arange(count)[:, None] * [4, 0, 4, 0] + [0, 0, 10, 10]).astype("f"), -np.arange(count, dtype="f")
 
 
 def by_torchvision(boxes, scores, threshold):

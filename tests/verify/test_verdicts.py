@@ -9,8 +9,8 @@ import uuid
 import numpy as np
 import pytest
 import torch
-from command_line import in_process
 from PIL import Image
+from support.command_line import in_process
 from torch import nn
 
 from ttport.common.detections import Detections

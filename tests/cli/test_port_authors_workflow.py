@@ -7,12 +7,12 @@ import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
-from command_line import in_process
-from command_line import ttport as command
 from planted_port import PlantedPort
+from support.command_line import in_process
+from support.command_line import ttport as command
+from support.paths import CHECKOUT, PLANTED, USER_CODE
 
 import ttport.emulator as emulator
 from ttport.common.images import load_image, sample_photo
@@ -24,11 +24,9 @@ from ttport.targets import open_device, real, resolve
 from ttport.verify import compare_layers, ops
 from ttport.verify.replay import replay_ops
 
-PLANTED = str(Path(__file__).with_name("planted_port.py"))
-
 
 def walk_the_tutorial(folder, wanted):
-    page = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text()
+    page = (CHECKOUT / "docs" / "tutorial.md").read_text()
     outputs, port = [], folder / "shapes" / "shapes_port.py"
     for kind, block in re.findall(r"```(sh|diff)\n(.*?)```", page, re.DOTALL):
         if kind == "diff":
@@ -131,7 +129,7 @@ def test_the_report_is_one_file_and_keeps_text_as_text(tmp_path, monkeypatch):
 
 
 def test_a_port_is_found_by_file_module_or_class(tmp_path, monkeypatch):
-    for name in (PLANTED, "planted_port", "planted_port:PlantedPort", f"{PLANTED}:PlantedPort"):
+    for name in (str(PLANTED), "planted_port", "planted_port:PlantedPort", f"{PLANTED}:PlantedPort"):
         assert type(load_port(name)) is PlantedPort
     monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "needy.py").write_text("import no_such_package")
@@ -233,7 +231,7 @@ def test_the_pytest_plugin_changes_nothing_without_its_option(tmp_path):
 
 
 def test_calls_in_the_style_of_tt_metals_tests_run_unchanged(tmp_path):
-    shutil.copy(Path(__file__).with_name("metal_style.py"), tmp_path / "test_style.py")
+    shutil.copy(USER_CODE / "metal_style.py", tmp_path / "test_style.py")
     (tmp_path / "conftest.py").write_text("import ttnn")
     started = [sys.executable, "-m", "pytest", "-q", "--tt-target", "emulator", "--tt-arch", "wormhole"]
     run = subprocess.run(started, cwd=tmp_path, capture_output=True, text=True)

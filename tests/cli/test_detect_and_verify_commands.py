@@ -6,8 +6,8 @@ import shutil
 
 import numpy as np
 import pytest
-from command_line import ttport
 from PIL import Image
+from support.command_line import ttport
 
 from ttport.common.detections import Detections
 from ttport.common.images import sample_photo

@@ -4,7 +4,7 @@ import collections
 
 import numpy as np
 import pytest
-from test_nms import chain, scene
+from support.box_scenes import chain, scene
 
 from ttport.common.conv import Conv2d, FeatureMap
 from ttport.common.images import load_image, sample_photo

@@ -1,10 +1,10 @@
 """``ttport check`` on real ttnn: what it says of a script that does not run to its end, and its peak L1."""
 
 import re
-from pathlib import Path
 
 import pytest
-from command_line import in_process
+from support.command_line import in_process
+from support.paths import PLANTED
 
 from ttport.rules.errors import BadInputError
 from ttport.targets import resolve
@@ -80,4 +80,4 @@ def test_an_option_that_would_be_ignored_is_refused(tmp_path):
     with pytest.raises(BadInputError, match="for a port"):
         in_process("check", script, "--size=64")
     with pytest.raises(BadInputError, match="takes no arguments"):
-        in_process("check", Path(__file__).with_name("planted_port.py"), "photo.jpg")
+        in_process("check", PLANTED, "photo.jpg")
