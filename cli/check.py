@@ -10,8 +10,8 @@ from ttport.cli.terminal import print_table, printable, progress
 from ttport.rules.errors import BadInputError
 
 if TYPE_CHECKING:
-    from ttport.verify.check import Checked
-    from ttport.verify.graph import Counts
+    from ttport.verify.costs.device_counts import Counts
+    from ttport.verify.lint.mock_run import Checked
 
 _PHOTO = Annotated[Path | None, typer.Option(help="The photo to run. Default: a bundled portrait.")]
 
@@ -28,7 +28,7 @@ def _count_rows(counts: "Counts") -> list[tuple[str, str]]:
 
 
 def _print_checked(found: "Checked") -> None:
-    from ttport.verify.broken_rules import described
+    from ttport.verify.lint.broken_rules import described
 
     if found.breaches:
         print(*map(printable, described(found.breaches)), sep="\n", end="\n\n")
@@ -59,7 +59,7 @@ def check(
     from ttport.models import is_script
     from ttport.models.run import Job
     from ttport.targets import resolve
-    from ttport.verify.check import check_port, check_script
+    from ttport.verify.lint.mock_run import check_port, check_script
 
     script = is_script(Path(model))
     if script and any(given is not None for given in (weights, size, precision, photo)):
@@ -100,7 +100,7 @@ def bench(
     from ttport.common.images import sample_photo
     from ttport.models.run import Job, on_target
     from ttport.targets import resolve
-    from ttport.verify.bench import bench as measure
+    from ttport.verify.costs.bench import bench as measure
 
     chosen = resolve(target, arch, release, board, grid, device_id).with_known_grid()
     job = Job.of(model, weights, size, precision)

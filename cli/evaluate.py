@@ -30,8 +30,8 @@ def evaluate(
     from ttport.common.files import check_folder
     from ttport.models.run import Job
     from ttport.targets import resolve
-    from ttport.verify.coco import METRICS, DataSet, average_precisions
-    from ttport.verify.evaluate import detect_all
+    from ttport.verify.evaluation.coco import METRICS, DataSet, average_precisions
+    from ttport.verify.evaluation.run import detect_all
 
     chosen = resolve(target, arch, release, board, grid, device_id).with_values()
     check_folder(out)

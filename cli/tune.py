@@ -14,7 +14,7 @@ from ttport.cli.terminal import complain, printable, progress
 from ttport.rules.errors import TTPortError
 
 if TYPE_CHECKING:
-    from ttport.verify.tune import Tuned
+    from ttport.verify.tuning.confirmation import Tuned
 
 
 def tune(
@@ -45,7 +45,7 @@ def tune(
     from ttport.common.images import find_photos
     from ttport.models.run import Job
     from ttport.targets import resolve
-    from ttport.verify.tune import tune as search_plan
+    from ttport.verify.tuning.confirmation import tune as search_plan
 
     chosen, candidates = resolve("emulator", arch, release, board, grid), find_photos(images)
     check_outputs([(out, outputs.PLAN)], [*candidates, model, weights, precision])
@@ -86,7 +86,7 @@ def _distinct_readable(photos: Sequence[Path], unread: list[Path]) -> Iterator[P
 
 
 def _print_tuned(found: "Tuned") -> None:
-    from ttport.verify.tune import CONFIDENCE, RISK
+    from ttport.verify.tuning.confirmation import CONFIDENCE, RISK
 
     now, before = found.work.share_of_hifi4, found.work_before.share_of_hifi4
     print(f"multiply-adds times phases: {now:.1%} of all-HiFi4, from {before:.1%}")

@@ -12,7 +12,7 @@ from ttport.cli.terminal import complain, print_table, printable, progress
 from ttport.rules.errors import TTPortError
 
 if TYPE_CHECKING:
-    from ttport.verify.findings import Findings
+    from ttport.verify.reporting.findings import Findings
 
 Against = enum.Enum("Against", {"original": "original", "emulator": "emulator"})
 
@@ -44,7 +44,7 @@ def verify(
     from ttport.common.images import find_photos, sample_photo
     from ttport.models.run import Job
     from ttport.targets import resolve
-    from ttport.verify.findings import examine
+    from ttport.verify.reporting.findings import examine
 
     photos = find_photos(images or [sample_photo()])
     check_outputs([(report, outputs.REPORT)], [*photos, model, weights, precision, augment])
@@ -54,7 +54,7 @@ def verify(
     with tempfile.TemporaryDirectory(prefix="ttport-") as scratch:
         with progress(len(photos)) as shown:
             if augment:
-                from ttport.verify.augmented import write_copies
+                from ttport.verify.comparison.augmented_photos import write_copies
 
                 shown.report("augmenting")
                 photos += list(write_copies(photos, augment, copies, seed, Path(scratch)))
@@ -77,7 +77,7 @@ def verify(
             )
         _print_findings(title, found)
         if report and found.verdicts:
-            from ttport.verify.report import write
+            from ttport.verify.reporting.html_page import write
 
             write(report, title, found, job.load().labels)
     raise typer.Exit(found.outcome.exit_status)

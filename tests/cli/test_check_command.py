@@ -9,7 +9,8 @@ from support.paths import PLANTED
 from ttport.rules.errors import BadInputError
 from ttport.targets import resolve
 from ttport.targets.child import in_child
-from ttport.verify import check, graph
+from ttport.verify.costs import device_counts
+from ttport.verify.lint import mock_run
 
 OPENING = """\
 import sys, torch, ttnn
@@ -36,7 +37,7 @@ ENDINGS = {
 
 def run_in_one_process(scripts):
     for script in scripts:
-        yield from check._run_script(script, (), resolve("mock"), "NORMAL")
+        yield from mock_run._run_script(script, (), resolve("mock"), "NORMAL")
 
 
 @pytest.mark.mock
@@ -67,7 +68,7 @@ def test_peak_l1_has_the_ops_buffers_and_a_file_of_tests_does_not_pass(tmp_path)
 
 
 def test_an_op_counts_whatever_ttnn_calls_it():
-    assert [graph._started_op({"node_type": "function_start", "params": {"name": name}}) for name in NAMES] == [
+    assert [device_counts._started_op({"node_type": "function_start", "params": {"name": name}}) for name in NAMES] == [
         "Pool2D",
         "Matmul",
         None,

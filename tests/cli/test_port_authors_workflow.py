@@ -21,8 +21,9 @@ from ttport.models import load_port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.targets import open_device, real, resolve
-from ttport.verify import compare_layers, ops
-from ttport.verify.replay import replay_ops
+from ttport.verify import compare_layers
+from ttport.verify.replay import recording
+from ttport.verify.replay.differences import replay_ops
 
 
 def walk_the_tutorial(folder, wanted):
@@ -100,11 +101,11 @@ def test_a_device_defect_is_saved_as_a_script(tmp_path, monkeypatch):
         return emulator.multiply(result, 1.01), prepared
 
     session, target, script = Session(port, open_device("emulator")), resolve("emulator"), tmp_path / "op.py"
-    sound = replay_ops(port, ops.record(emulator, lambda: session(photo)), target, photo, script)
+    sound = replay_ops(port, recording.record(emulator, lambda: session(photo)), target, photo, script)
     assert (sound.differing, sound.first, script.exists()) == (0, None, False)
     with monkeypatch.context() as patch:
         patch.setattr(emulator, "conv2d", defective)
-        calls = ops.record(emulator, lambda: session(photo))
+        calls = recording.record(emulator, lambda: session(photo))
     found = replay_ops(port, calls, target, photo, script)
     assert (found.ops, found.differing) == (sound.ops, 1)
     assert "ttnn.conv2d, in stem" in found.first

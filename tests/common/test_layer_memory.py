@@ -11,7 +11,7 @@ from ttport.common.pool import max_pool2d
 from ttport.common.precision import ACCURATE, FAST, FLOAT32
 from ttport.targets import api, open_device, resolve
 from ttport.targets.child import in_child
-from ttport.verify.graph import counted
+from ttport.verify.costs.device_counts import counted
 
 
 def peaks(board, grid, count):

@@ -24,7 +24,7 @@ from ttport.rules.errors import BadInputError, RefusedError
 from ttport.targets import api, open_device, resolve
 from ttport.targets.calls import intercepted
 from ttport.targets.child import in_child
-from ttport.verify.bench import timed
+from ttport.verify.costs.bench import timed
 
 OPTIONS = {"trace_region_size": TRACE_REGION_SIZE, "num_command_queues": 2}
 DETECTORS = ("detr", "ultraface-rfb", "rf-detr")

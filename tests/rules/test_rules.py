@@ -37,8 +37,8 @@ from ttport.rules.platforms import PLATFORMS
 from ttport.targets import Target, api, open_device, platform_of
 from ttport.targets.child import in_child
 from ttport.targets.transfer import to_numpy
-from ttport.verify.broken_rules import watching_rules
-from ttport.verify.graph import counted
+from ttport.verify.costs.device_counts import counted
+from ttport.verify.lint.broken_rules import watching_rules
 
 REMEDIES = {}
 

@@ -20,8 +20,8 @@ from ttport.models.run import Session
 from ttport.rules.errors import BadInputError
 from ttport.targets import api, open_device, resolve
 from ttport.targets.child import in_child
-from ttport.verify.bench import costs
-from ttport.verify.graph import counted
+from ttport.verify.costs.bench import costs
+from ttport.verify.costs.device_counts import counted
 
 pytestmark = pytest.mark.mock
 CHIPS = ("blackhole", "wormhole")

@@ -19,7 +19,7 @@ from ttport.models.run import Session
 from ttport.targets import api, open_device, resolve
 from ttport.targets.calls import intercepted
 from ttport.targets.child import in_child
-from ttport.verify import ops
+from ttport.verify.replay import recording
 
 pytestmark = pytest.mark.sim
 
@@ -33,7 +33,7 @@ def reference_bench():
 def recorded_run(port_arguments, photo):
     device = open_device("sim")
     session, results = Session(load_port(*port_arguments), device), []
-    yield ops.record(api(device), lambda: results.append(session(load_image(photo))))
+    yield recording.record(api(device), lambda: results.append(session(load_image(photo))))
     yield results[0]
 
 
@@ -48,7 +48,7 @@ def test_every_op_of_a_port_has_the_emulators_bits(model, request):
         photo = request.getfixturevalue("data") / "coco" / "images" / "000000005001.jpg"
     calls, simulated = in_child(recorded_run, arguments, photo)
     session = Session(load_port(*arguments), open_device("emulator", release="0.76.0"))
-    shares = ops.replay(calls, lambda: session(load_image(photo)))
+    shares = recording.replay(calls, lambda: session(load_image(photo)))
     print(len(shares), "ops:", dict(collections.Counter(op for op, _ in shares)))
     assert [(number, *share) for number, share in enumerate(shares) if share[1] < 1] == []
     np.testing.assert_equal(session(load_image(photo)).outputs, simulated.outputs)

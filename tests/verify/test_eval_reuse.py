@@ -11,7 +11,7 @@ from ttport.common.precision import Plan, Precision
 from ttport.models.run import Job
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.targets import resolve
-from ttport.verify import evaluate
+from ttport.verify.evaluation import run
 
 PORT = """
 import os
@@ -53,7 +53,7 @@ def job(tmp_path, monkeypatch):
 
 def store(job, root, **target):
     unrelated = [root / "port/instances.json"]
-    return evaluate.Store(root / "port/kept", job, job.load(), resolve("emulator", **target), unrelated)
+    return run.Store(root / "port/kept", job, job.load(), resolve("emulator", **target), unrelated)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -75,18 +75,18 @@ def test_each_setting_has_its_own_results(job, tmp_path, monkeypatch):
 
 def test_kept_results_are_reused_and_format_1_opens(job, tmp_path):
     given = job, job.load(), resolve("emulator"), [sample_photo()], tmp_path / "port/kept"
-    list(evaluate.detect_all(*given))
+    list(run.detect_all(*given))
     (path,) = tmp_path.glob("port/kept/*/*.json")
     path.write_text(json.dumps({"format": 1, "size": [9, 8], "port": [[1, 2, 3, 4, 0.5, 7]], "original": []}))
-    ((_, pair),) = evaluate.detect_all(*given)
+    ((_, pair),) = run.detect_all(*given)
     assert (pair.size, pair.port.boxes.tolist(), pair.port.labels.tolist()) == ((9, 8), [[1, 2, 3, 4]], [7])
     path.write_text("[]")
     with pytest.raises(BadInputError, match="delete it"):
-        list(evaluate.detect_all(*given))
+        list(run.detect_all(*given))
 
 
 def test_a_worker_never_runs_what_it_loaded_for_an_earlier_run(job, tmp_path, monkeypatch):
-    worker, target = evaluate._Worker(), resolve("emulator")
+    worker, target = run._Worker(), resolve("emulator")
     first = store(job, tmp_path).model
     assert worker.load(job, target, first).port.iou == 0.5
     monkeypatch.setenv("IOU", "0.6")

@@ -11,7 +11,7 @@ from ttport.common.precision import FIDELITIES
 from ttport.common.tensors import download, upload
 from ttport.targets import open_device
 from ttport.targets.calls import intercepted
-from ttport.verify.work import Work, work_of
+from ttport.verify.costs.matrix_work import Work, work_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::ttport.rules.errors.InexactWarning")
 

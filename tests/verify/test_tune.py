@@ -12,8 +12,8 @@ from support.paths import PLANTED
 from ttport.common.precision import Plan
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.verify import Agreement, Verdict
-from ttport.verify.evidence import Evidence, Kept
-from ttport.verify.tune import RISK, ample_detections, fewest_detections
+from ttport.verify.tuning.confirmation import RISK, ample_detections, fewest_detections
+from ttport.verify.tuning.evidence import Evidence, Kept
 
 
 def test_a_plan_is_cheaper_passes_verify_and_comes_with_its_count_and_bounds(photos, tmp_path):

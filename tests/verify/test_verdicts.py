@@ -22,7 +22,7 @@ from ttport.models.run import Session
 from ttport.models.torch_original import TorchOriginal
 from ttport.rules.errors import BadInputError
 from ttport.verify import check_photo, compare_layers
-from ttport.verify.reproducer import unused_script_path
+from ttport.verify.replay.reproducer import unused_script_path
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from ttport.models.port import Port
 from ttport.models.run import Job, Report
 from ttport.targets import Target, close_device
 from ttport.targets.calls import intercepted
-from ttport.verify.graph import Counts, count_frame
-from ttport.verify.work import Work, work_of
+from ttport.verify.costs.device_counts import Counts, count_frame
+from ttport.verify.costs.matrix_work import Work, work_of
 
 _MODES = {"eager": (False, 1), "traced": (True, 1), "traced, two queues": (True, 2)}
 

@@ -12,7 +12,7 @@ from ttport.common.text import printable
 from ttport.models.port import Arrays, Port, Result, Tolerance, detections_of
 from ttport.models.torch_original import TorchResult
 from ttport.rules.errors import BadInputError, TTPortError
-from ttport.verify.agreement import THRESHOLD_MARGIN, Agreement, agreement
+from ttport.verify.comparison.agreement import THRESHOLD_MARGIN, Agreement, agreement
 from ttport.verify.outcome import Outcome
 
 HEADERS = ("output", "PCC", "rel. RMS error", "typical error", "largest error", "equal bits", "")

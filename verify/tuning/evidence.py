@@ -14,8 +14,8 @@ from ttport.common.precision import Plan
 from ttport.common.tensors import Device
 from ttport.models.port import Port, Result, detections_of
 from ttport.models.run import Session
-from ttport.verify.agreement import THRESHOLD_MARGIN, agreement
-from ttport.verify.checks import Verdict, check_photo
+from ttport.verify.comparison.agreement import THRESHOLD_MARGIN, agreement
+from ttport.verify.comparison.verdict import Verdict, check_photo
 
 _NEARBY_THRESHOLDS = 31
 

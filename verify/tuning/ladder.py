@@ -15,7 +15,7 @@ from ttport.common.tensors import Device
 from ttport.models.port import Port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, DeviceDefectError, NotModelledError, RefusedError
-from ttport.verify.work import Work
+from ttport.verify.costs.matrix_work import Work
 
 Group = list[str]  # the names of layers that change together
 Step = Callable[[Precision], Precision]

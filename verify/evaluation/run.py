@@ -22,7 +22,7 @@ from ttport.models.run import Job, Report, Session, on_target
 from ttport.rules.errors import BadInputError, MissingExtraError, TTPortError
 from ttport.rules.platforms import Platform
 from ttport.targets import Target, cards, close_device, platform_of
-from ttport.verify import fingerprint
+from ttport.verify.evaluation import fingerprint
 
 FORMAT_VERSION = 1
 LOWEST_SCORE = 0.001

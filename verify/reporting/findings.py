@@ -10,13 +10,13 @@ from ttport.emulator.events import collecting_inexact
 from ttport.models.run import Job, Report, silent
 from ttport.rules.errors import TTPortError
 from ttport.targets import Target
-from ttport.verify.broken_rules import Breach, described, serious, watching_rules
-from ttport.verify.check import check_port
-from ttport.verify.checks import Verdict
-from ttport.verify.layers import LayerReport, verify_layers
+from ttport.verify.comparison.layers import LayerReport, verify_layers
+from ttport.verify.comparison.photos import verify_photos
+from ttport.verify.comparison.verdict import Verdict
+from ttport.verify.lint.broken_rules import Breach, described, serious, watching_rules
+from ttport.verify.lint.mock_run import check_port
 from ttport.verify.outcome import Outcome
-from ttport.verify.photos import verify_photos
-from ttport.verify.reproducer import unused_script_path
+from ttport.verify.replay.reproducer import unused_script_path
 
 
 @dataclass

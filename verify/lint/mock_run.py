@@ -20,8 +20,8 @@ from ttport.rules.errors import TTPortError
 from ttport.targets import Target, api, scripts
 from ttport.targets.child import ChildDiedError, in_child, summary
 from ttport.targets.source_lines import users_line
-from ttport.verify.broken_rules import Breach, serious, watching_rules
-from ttport.verify.graph import Counts, count_frame, counted
+from ttport.verify.costs.device_counts import Counts, count_frame, counted
+from ttport.verify.lint.broken_rules import Breach, serious, watching_rules
 from ttport.verify.outcome import Outcome
 
 _TTNNS_WORDS = re.compile("TT_FATAL|TT_THROW|incompatible function arguments")

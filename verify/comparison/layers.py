@@ -19,10 +19,10 @@ from ttport.models.run import Job, Report, Session, on_target, silent
 from ttport.rules.errors import TTPortError
 from ttport.targets import Target, close_device
 from ttport.targets.transfer import overwrite
-from ttport.verify import ops
+from ttport.verify.comparison.layer_pairing import LayerCall, Output, pair_with_original, relative_error
 from ttport.verify.outcome import Outcome
-from ttport.verify.pairing import LayerCall, Output, pair_with_original, relative_error
-from ttport.verify.replay import Replay, replay_ops
+from ttport.verify.replay import recording
+from ttport.verify.replay.differences import Replay, replay_ops
 
 
 class LayerError(NamedTuple):
@@ -133,13 +133,13 @@ def _run_inspected(
 
 def _on_device(
     job: Job, target: Target, photo: Path, report: Report
-) -> Iterator[tuple[LayerReport, list[ops.Recorded] | None]]:
+) -> Iterator[tuple[LayerReport, list[recording.Recorded] | None]]:
     port, image, device = job.load(), load_image(photo), target.open()
     try:
         calls = None
         if target.name != "emulator":
             session = Session(port, device, report=report)
-            calls = ops.record(api(device), lambda: session(image))
+            calls = recording.record(api(device), lambda: session(image))
         found = compare_layers(port, device, image, report)
     finally:
         close_device(device)

@@ -11,9 +11,9 @@ from ttport.common.tensors import Device
 from ttport.models.port import Port
 from ttport.models.run import Report, silent
 from ttport.rules.errors import BadInputError, TTPortError
-from ttport.verify.evidence import Evidence, Example, Judge
-from ttport.verify.search import Search
-from ttport.verify.work import Work
+from ttport.verify.costs.matrix_work import Work
+from ttport.verify.tuning.evidence import Evidence, Example, Judge
+from ttport.verify.tuning.search import Search
 
 CONFIDENCE = 0.95
 _CHEAPER_TRIES = 3  # plans that the confirming photos may judge, besides the port's own

@@ -11,9 +11,9 @@ from ttport.common.scope import Scope
 from ttport.common.tensors import Device
 from ttport.models.port import Port, WatchedPlan
 from ttport.models.run import Report
-from ttport.verify.evidence import Evidence, Example, Judge
-from ttport.verify.ladder import Noise, grouped, ladder, with_cheaper_formats
-from ttport.verify.work import Work, work_by_layer
+from ttport.verify.costs.matrix_work import Work, work_by_layer
+from ttport.verify.tuning.evidence import Evidence, Example, Judge
+from ttport.verify.tuning.ladder import Noise, grouped, ladder, with_cheaper_formats
 
 _SEARCH_ALLOWANCE = 2 / 3  # of the allowed loss; the rest is left for the confirmation's uncertainty
 _NOISE_PHOTOS = 2

@@ -11,7 +11,7 @@ from ttport.models.port import Result
 from ttport.models.run import Job, Report, Session, run_photos, silent
 from ttport.rules.errors import TTPortError
 from ttport.targets import Target
-from ttport.verify.checks import Verdict, check_photo
+from ttport.verify.comparison.verdict import Verdict, check_photo
 
 
 def verify_photos(

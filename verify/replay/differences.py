@@ -12,8 +12,8 @@ from ttport.models.port import Port
 from ttport.models.run import Session
 from ttport.rules.calls import Call
 from ttport.targets import Target
-from ttport.verify import ops, reproducer
 from ttport.verify.outcome import Outcome
+from ttport.verify.replay import recording, reproducer
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Replay:
         return f"All {self.ops} ops have the emulator's bits: any error is the port's, or lost precision."
 
 
-def replay_ops(port: Port, calls: Sequence[ops.Recorded], target: Target, image: Image, script: Path) -> Replay:
+def replay_ops(port: Port, calls: Sequence[recording.Recorded], target: Target, image: Image, script: Path) -> Replay:
     """Run the recorded ops on the emulator, and save the first that disagrees as ``script``."""
     found = Replay(len(calls))
     layer_of_first = ""
@@ -63,7 +63,7 @@ def replay_ops(port: Port, calls: Sequence[ops.Recorded], target: Target, image:
 
     with collecting_inexact():
         session = Session(port, Target("emulator", target.platform).open(), inspector=on_layer)
-        ops.replay(calls, lambda: session(image), on_difference)
+        recording.replay(calls, lambda: session(image), on_difference)
     if found.first:
         found.first += f"{layer_of_first}; {script} repeats it"
     return found

@@ -15,9 +15,9 @@ from ttport.common.detections import Detections
 from ttport.common.files import write_text
 from ttport.common.images import draw_boxes, load_image
 from ttport.common.text import printable
-from ttport.verify.checks import HEADERS, Verdict
-from ttport.verify.findings import Findings
-from ttport.verify.layers import LayerReport
+from ttport.verify.comparison.layers import LayerReport
+from ttport.verify.comparison.verdict import HEADERS, Verdict
+from ttport.verify.reporting.findings import Findings
 
 MOST_PHOTOS = 12
 _PICTURE_SIDE = 640

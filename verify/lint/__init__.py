@@ -1,0 +1,1 @@
+"""Finding the rules that a port or a script breaks, and the calls that ttnn refuses."""

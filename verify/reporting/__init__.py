@@ -1,0 +1,1 @@
+"""All that ``ttport verify`` finds, as one outcome and as a page."""

@@ -1,0 +1,1 @@
+"""Searching for a cheaper precision plan, and confirming it on other photos."""
