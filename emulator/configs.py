@@ -3,11 +3,10 @@
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ttport.emulator.chip.formats import DataType
 from ttport.emulator.chip.mode import Math
-from ttport.emulator.memory import CoreRangeSet, TensorMemoryLayout
+from ttport.emulator.memory import CoreRangeSet, GridSize, TensorMemoryLayout
 from ttport.rules.errors import RefusedError
 
 Arch = enum.Enum("Arch", ["WORMHOLE_B0", "BLACKHOLE"])
@@ -41,7 +40,7 @@ class UnaryWithParam:
     op_type: UnaryOpType
     parameters: tuple[float, ...]
 
-    def __init__(self, op_type: UnaryOpType, *parameters: Any) -> None:
+    def __init__(self, op_type: UnaryOpType, *parameters: float) -> None:
         self.op_type, self.parameters = op_type, parameters
 
 
@@ -68,9 +67,24 @@ class WormholeComputeKernelConfig:
 
 
 def init_device_compute_kernel_config(
-    arch: Arch, device_kernel_config: WormholeComputeKernelConfig | None = None, **settings: Any
+    arch: Arch,
+    device_kernel_config: WormholeComputeKernelConfig | None = None,
+    *,
+    math_fidelity: MathFidelity = MathFidelity.LoFi,
+    math_approx_mode: bool = True,
+    fp32_dest_acc_en: bool = False,
+    packer_l1_acc: bool = False,
+    dst_full_sync_en: bool = False,
+    throttle_level: ThrottleLevel = ThrottleLevel.NO_THROTTLE,
 ) -> WormholeComputeKernelConfig:
-    return device_kernel_config or WormholeComputeKernelConfig(**{"math_fidelity": MathFidelity.LoFi, **settings})
+    return device_kernel_config or WormholeComputeKernelConfig(
+        math_fidelity=math_fidelity,
+        math_approx_mode=math_approx_mode,
+        fp32_dest_acc_en=fp32_dest_acc_en,
+        packer_l1_acc=packer_l1_acc,
+        dst_full_sync_en=dst_full_sync_en,
+        throttle_level=throttle_level,
+    )
 
 
 def math_of(config: WormholeComputeKernelConfig | None, default: Math) -> Math:
@@ -94,7 +108,7 @@ def config_of(math: Math) -> WormholeComputeKernelConfig:
 
 @dataclass(kw_only=True)
 class MatmulMultiCoreReuseProgramConfig:
-    compute_with_storage_grid_size: Any
+    compute_with_storage_grid_size: GridSize
     in0_block_w: int
     out_subblock_h: int
     out_subblock_w: int
@@ -127,7 +141,7 @@ class SoftmaxDefaultProgramConfig:
 
 @dataclass(kw_only=True)
 class SoftmaxShardedMultiCoreProgramConfig:
-    compute_with_storage_grid_size: Any
+    compute_with_storage_grid_size: GridSize
     subblock_w: int
     block_h: int
     block_w: int
@@ -147,7 +161,7 @@ class LayerNormShardedMultiCoreProgramConfig(SoftmaxShardedMultiCoreProgramConfi
 
 @dataclass(kw_only=True)
 class SDPAProgramConfig:
-    compute_with_storage_grid_size: Any
+    compute_with_storage_grid_size: GridSize
     q_chunk_size: int
     k_chunk_size: int
     exp_approx_mode: bool | None = None

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from ttport.emulator.configs import Arch
-from ttport.emulator.guards import require
+from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.memory import BufferType, CoreCoord, CoreGrid
 from ttport.rules.platforms import L1_BYTES, Platform
 
 
 class MeshShape(tuple[int, ...]):
-    def __new__(cls, *sides: Any) -> "MeshShape":
-        return super().__new__(cls, sides[0] if isinstance(sides[0], tuple | list) else sides)
+    def __new__(cls, first: int | Sequence[int], *others: int) -> "MeshShape":
+        return super().__new__(cls, first if isinstance(first, Sequence) else (first, *others))
 
 
 class Device:
@@ -54,7 +54,7 @@ def open_mesh_device(
     l1_small_size: int = 0,
     trace_region_size: int = 0,
     num_command_queues: int = 1,
-    dispatch_core_config: Any = None,
+    dispatch_core_config: object = None,
     *,
     arch: str | None = None,
     release: str | None = None,
@@ -62,6 +62,7 @@ def open_mesh_device(
     grid: Sequence[int] | str | None = None,
 ) -> Device:
     """ttnn's arguments, and the board and release whose bits to give."""
+    require_modelled(dispatch_core_config is None, "a choice of dispatch cores; give the grid that it leaves")
     platform = Platform(arch, release, board, grid)
     return Device(platform, l1_small_size, MeshShape(mesh_shape or (1, 1)), num_command_queues)
 

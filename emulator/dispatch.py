@@ -127,7 +127,8 @@ def _on_one_chip(entry: Op, call: Call) -> Any:
 def _enforce_rules(entry: Op, call: Call) -> None:
     for rule in entry.rules:
         can_tell = call.result is not None or not rule.reads_result
-        if rule.in_emulator == "raises" and can_tell and rule.is_broken_by(call):
-            if rule.is_certain(call):
-                raise rule.error
-            warn_inexact(f"what the device may do here: {rule.avoid} (rule {rule.id})")
+        if rule.in_emulator not in ("raises", "warns") or not can_tell or not rule.is_broken_by(call):
+            continue
+        if rule.in_emulator == "raises" and rule.is_certain(call):
+            raise rule.error
+        warn_inexact(f"what the device may do here: {rule.avoid} (rule {rule.id})")

@@ -35,7 +35,10 @@ class CoreGrid:
         return self.x * self.y
 
 
-def sides_of(grid: CoreCoord | CoreGrid | Sequence[int]) -> tuple[int, int]:
+GridSize = CoreCoord | CoreGrid | Sequence[int]
+
+
+def sides_of(grid: GridSize) -> tuple[int, int]:
     """ttnn takes a pair wherever it takes a core."""
     return (grid[0], grid[1]) if isinstance(grid, Sequence) else (grid.x, grid.y)
 
@@ -67,12 +70,11 @@ class CoreRangeSet:
 
     def bounding_box(self) -> CoreRange:
         corners = [corner for cores in self.core_ranges for corner in (cores.start, cores.end)]
-        return CoreRange(*(CoreCoord(end(c.x for c in corners), end(c.y for c in corners)) for end in (min, max)))
+        columns, rows = [corner.x for corner in corners], [corner.y for corner in corners]
+        return CoreRange((min(columns), min(rows)), (max(columns), max(rows)))
 
 
-def num_cores_to_corerangeset(
-    target_num_cores: int, grid_size: CoreCoord | CoreGrid | Sequence[int], row_wise: bool = False
-) -> CoreRangeSet:
+def num_cores_to_corerangeset(target_num_cores: int, grid_size: GridSize, row_wise: bool = False) -> CoreRangeSet:
     """Whole columns, or rows, and then part of one."""
     columns, rows = sides_of(grid_size)
     if not 0 < target_num_cores <= columns * rows:
@@ -95,6 +97,12 @@ def rectangle(columns: int, rows: int) -> CoreRangeSet:
     return CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(columns - 1, rows - 1))])
 
 
+def extent(grid: CoreRangeSet, layout: TensorMemoryLayout) -> tuple[int, int]:
+    """How many cores share a tensor's rows, and how many its columns."""
+    count, box = grid.num_cores(), grid.bounding_box().grid_size()
+    return {HEIGHT: (count, 1), BLOCK: (box.y, box.x), WIDTH: (1, count)}[layout]
+
+
 @dataclass
 class ShardSpec:
     grid: CoreRangeSet
@@ -110,6 +118,11 @@ class ShardSpec:
     def num_cores(self) -> int:
         return self.grid.num_cores()
 
+    def extent(self, layout: TensorMemoryLayout) -> tuple[int, int]:
+        down, across = extent(self.grid, layout)
+        is_transposed = layout is BLOCK and self.orientation is ShardOrientation.COL_MAJOR
+        return (across, down) if is_transposed else (down, across)
+
 
 @dataclass(frozen=True)
 class MemoryConfig:
@@ -124,13 +137,12 @@ class MemoryConfig:
         """Refuse shards that do not cover a tensor of this padded shape, or are not whole tiles."""
         if self.shard_spec is None:
             return
-        (rows, columns), box = self.shard_spec.shape, self.shard_spec.grid.bounding_box().grid_size()
-        down, across = math.ceil(math.prod(shape[:-1]) / rows), math.ceil(shape[-1] / columns)
-        cores, flipped = self.shard_spec.num_cores(), self.shard_spec.orientation is ShardOrientation.COL_MAJOR
-        room = {HEIGHT: (cores, 1), WIDTH: (1, cores), BLOCK: (box.x, box.y) if flipped else (box.y, box.x)}
+        rows, columns = self.shard_spec.shape
         if rows % multiple or columns % multiple:
             raise RefusedError(f"the shards {[rows, columns]} of a tiled tensor must be whole tiles")
-        if down > room[self.memory_layout][0] or across > room[self.memory_layout][1]:
+        cores_down, cores_across = self.shard_spec.extent(self.memory_layout)
+        if math.prod(shape[:-1]) > rows * cores_down or shape[-1] > columns * cores_across:
+            cores = self.shard_spec.num_cores()
             raise RefusedError(f"shards of {[rows, columns]} on {cores} cores do not cover {list(shape)}")
 
 
@@ -149,19 +161,17 @@ def create_sharded_memory_config(
     use_height_and_width_as_shard_shape: bool = False,
 ) -> MemoryConfig:
     orientation = orientation or ShardOrientation.ROW_MAJOR
-    order, layout = (
-        1 if orientation is ShardOrientation.ROW_MAJOR else -1,
-        TensorMemoryLayout[f"{strategy.name}_SHARDED"],
-    )
+    layout = TensorMemoryLayout[f"{strategy.name}_SHARDED"]
+    cores = rectangle(core_grid.x, core_grid.y) if isinstance(core_grid, CoreGrid) else core_grid
     if use_height_and_width_as_shard_shape:
-        shard = list(shape)[-2:][::order]
+        *_, height, width = shape
+        shard = (height, width) if orientation is ShardOrientation.ROW_MAJOR else (width, height)
     elif isinstance(core_grid, CoreGrid):
-        count, sides = core_grid.num_cores, (math.prod(tuple(shape)[:-1]), shape[-1])
-        parts = {HEIGHT: (count, 1), WIDTH: (1, count), BLOCK: (core_grid.y, core_grid.x)[::order]}[layout]
-        if any(side % part for side, part in zip(sides, parts, strict=True)):
+        down, across = ShardSpec(cores, (), orientation).extent(layout)
+        height, width = math.prod(tuple(shape)[:-1]), shape[-1]
+        if height % down or width % across:
             raise RefusedError(f"{list(shape)} does not split evenly over {core_grid}")
-        shard = [side // part for side, part in zip(sides, parts, strict=True)]
+        shard = height // down, width // across
     else:
         raise RefusedError("with a CoreRangeSet, the shape must be the shard's")
-    cores = rectangle(core_grid.x, core_grid.y) if isinstance(core_grid, CoreGrid) else core_grid
     return MemoryConfig(layout, BufferType.L1, ShardSpec(cores, shard, orientation))

@@ -5,9 +5,11 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from typing_extensions import Self
 
 from ttport.emulator.chip.formats import TILE, DataType
@@ -17,6 +19,8 @@ from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttport.rules.errors import RefusedError
 from ttport.rules.platforms import Platform
+
+Index = int | slice | EllipsisType
 
 
 class Shape(tuple[int, ...]):
@@ -61,9 +65,10 @@ def with_padding(values: np.ndarray, layout: Layout, fill: float = 0) -> np.ndar
     return data
 
 
-def _op(name: str) -> Any:
+def _op(name: str) -> Callable[..., "Tensor"]:
     """Looked up at each call, because the ops import this module."""
-    return getattr(sys.modules["ttport.emulator"], name)
+    found: Callable[..., Tensor] = getattr(sys.modules["ttport.emulator"], name)
+    return found
 
 
 def _as_method(name: str) -> Callable[..., Any]:
@@ -202,8 +207,8 @@ class Tensor:
     def to(self, where: Layout | Device, memory_config: MemoryConfig | None = None) -> "Tensor":
         return _op("to_layout" if isinstance(where, Layout) else "to_device")(self, where, memory_config=memory_config)
 
-    def reshape(self, *shape: Any) -> "Tensor":
-        return _op("reshape")(self, shape[0] if isinstance(shape[0], Sequence) else shape)
+    def reshape(self, first: int | Sequence[int], *others: int) -> "Tensor":
+        return _op("reshape")(self, first if isinstance(first, Sequence) else (first, *others))
 
     def __neg__(self) -> "Tensor":
         return _op("neg")(self)
@@ -224,25 +229,24 @@ class Tensor:
         """A copy; float32 for every float format."""
         return self.values.copy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype)
 
     def __repr__(self) -> str:
         values = np.array2string(self.values, separator=", ") if self.is_allocated() else "<deallocated>"
         return f"ttnn.Tensor({values}, shape={self.shape}, dtype={self.dtype}, layout={self.layout})"
 
-    def __getitem__(self, key: Any) -> "Tensor":
-        parts = list(key) if isinstance(key, tuple) else [key]
-        if Ellipsis not in parts:
-            parts.append(Ellipsis)
-        at = parts.index(Ellipsis)
-        parts[at : at + 1] = [slice(None)] * (self.shape.rank - len(parts) + 1)
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> "Tensor":
+        given = list(key) if isinstance(key, tuple) else [key]
+        at = given.index(Ellipsis) if Ellipsis in given else len(given)
+        parts = [part for part in given if not isinstance(part, EllipsisType)]
+        parts[at:at] = [slice(None)] * (self.shape.rank - len(parts))
         if len(parts) != self.shape.rank:
             raise IndexError(f"too many indices for {self.shape}")
         kept = [range(size)[part] for size, part in zip(self.shape, parts, strict=True)]
         spans = [(k.start, k.stop, k.step) if isinstance(k, range) else (k, k + 1, 1) for k in kept]
         starts, ends, steps = zip(*spans, strict=True)
-        piece: Tensor = self._host_slice(spans) if self._device is None else _op("slice")(self, starts, ends, steps)
+        piece = self._host_slice(spans) if self._device is None else _op("slice")(self, starts, ends, steps)
         dropped = [axis for axis, k in enumerate(kept) if not isinstance(k, range)]
         reshapes_tiles = self.is_tiled and any(axis >= self.shape.rank - 2 for axis in dropped)
         require_modelled(self._device or not reshapes_tiles, "one row or column of a tiled tensor on the host")
@@ -272,8 +276,7 @@ def _from_array(
     layout: Layout | None = None,
     mem_config: MemoryConfig | None = None,
 ) -> Tensor:
-    made: Tensor = _op("from_torch")(tensor, data_type, layout=layout, device=device, memory_config=mem_config)
-    return made
+    return _op("from_torch")(tensor, data_type, layout=layout, device=device, memory_config=mem_config)
 
 
 def _from_list(

@@ -149,7 +149,7 @@ def scaled_dot_product_attention(
         not is_causal or (attn_mask is None and queries == keys), "is_causal needs as many keys as queries, and no mask"
     )
     chunks = program_config or SDPAProgramConfig(
-        compute_with_storage_grid_size=None, q_chunk_size=TILE, k_chunk_size=TILE
+        compute_with_storage_grid_size=q.platform.grid, q_chunk_size=TILE, k_chunk_size=TILE
     )
     require(
         all(size > 0 and size % TILE == 0 for size in (chunks.q_chunk_size, chunks.k_chunk_size)),

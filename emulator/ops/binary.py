@@ -36,7 +36,7 @@ def _on_vector_unit(unit: VectorUnit, name: str, a: Lanes, b: Lanes) -> Lanes:
         return unit.add(a, b if name == "add" else b ^ SIGN)
     if name in ("maximum", "minimum"):
         return sfpu.larger(a, b) if name == "maximum" else sfpu.smaller(a, b)
-    return getattr(functions, name)(unit, a, b)
+    return functions.multiply(unit, a, b) if name == "multiply" else functions.divide(unit, a, b)
 
 
 def _kernel(a: Lanes, b: Lanes, name: str, math: Math, dtypes: tuple[DataType, ...], relu: bool) -> Lanes:

@@ -13,7 +13,15 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.configs import Layout, TileReshapeMapMode
 from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
-from ttport.emulator.memory import BLOCK, DRAM_MEMORY_CONFIG, HEIGHT, L1_MEMORY_CONFIG, CoreRangeSet, MemoryConfig
+from ttport.emulator.memory import (
+    BLOCK,
+    DRAM_MEMORY_CONFIG,
+    HEIGHT,
+    L1_MEMORY_CONFIG,
+    L1_WIDTH_SHARDED_MEMORY_CONFIG,
+    CoreRangeSet,
+    MemoryConfig,
+)
 from ttport.emulator.ops.casts import typecast
 from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor, padded_shape, with_padding
@@ -145,6 +153,16 @@ def squeeze(input_tensor: Tensor, dim: int | Sequence[int] | None = None) -> Ten
     return reshape(input_tensor, kept)
 
 
+def _where_permuted(x: Tensor, axes: Sequence[int]) -> MemoryConfig | None:
+    """None where the result lies as the input does."""
+    by_height = x.memory_config().memory_layout is HEIGHT
+    if x.is_sharded() and not x.is_tiled and not by_height:
+        return L1_MEMORY_CONFIG
+    if by_height and x.is_tiled and axes[-1] == len(axes) - 2:
+        return L1_WIDTH_SHARDED_MEMORY_CONFIG
+    return None
+
+
 def _permute_with_pad_value(input_tensor: Tensor, dims: Sequence[int], pad_value: float) -> Arguments:
     return {"input_tensor": input_tensor, "dims": dims, "pad_value": pad_value}
 
@@ -159,14 +177,11 @@ def permute(
     require(sorted(axes) == list(range(rank)), f"{list(dims)} is not a permutation of {rank} dimensions")
     longer = [axis for axis in axes if x.shape[axis] > 1]
     shape = [x.shape[axis] for axis in axes]
-    if (
-        longer == sorted(longer)
-        and _keeps_its_rows(x, shape)
-        and (axes[-2:] == list(range(rank))[-2:] or not x.is_tiled)
-    ):
+    if memory_config is None and axes != sorted(axes):
+        memory_config = _where_permuted(x, axes)
+    keeps_tiles = not x.is_tiled or axes[-2:] == sorted(axes)[-2:]
+    if longer == sorted(longer) and keeps_tiles and _keeps_its_rows(x, shape):
         return x.viewed(shape, memory_config)
-    if x.is_sharded() and not x.is_tiled and memory_config is None and x.memory_config().memory_layout is not HEIGHT:
-        memory_config = L1_MEMORY_CONFIG
     whole_tiles = x.is_tiled and sorted(axes[-2:]) == [rank - 2, rank - 1]
     if whole_tiles:  # they move with their padding
         view = x.data.transpose(axes)
@@ -175,7 +190,7 @@ def permute(
             data[..., first : first + _STRIP] = view[..., first : first + _STRIP]
         if x.dtype.is_block and axes[-1] != rank - 1:
             data = apply(formats.pack, data, dtype=x.dtype)
-        result = x.like(data, [x.shape[axis] for axis in axes], memory_config=memory_config)
+        result = x.like(data, shape, memory_config=memory_config)
     else:
         result = moved(x, x.values.transpose(axes), memory_config, pad_value)
     return result if axes[-1] == rank - 1 else _through_compute(result, whole_tiles or x.platform.kernels.exact_moves)

@@ -91,7 +91,10 @@ def argmax(
     x = input_tensor
     require(x.device() and not x.dtype.is_block, "needs a tensor on the device that is not in a block format")
     require(not x.is_sharded(), "needs an interleaved tensor")
-    places = np.asarray(x.values.argmax(None if dim is None else axis_of(dim, x.shape.rank), keepdims=keepdim))
+    axis = None if dim is None else axis_of(dim, x.shape.rank)
+    places = x.values.argmax(axis, keepdims=True)
+    if not keepdim:
+        places = places.squeeze(axis)
     return x.like(places.astype(np.uint32), places.shape, DataType.UINT32, Layout.ROW_MAJOR, memory_config)
 
 

@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from ttport.emulator.guards import require, require_modelled, warn_unless_exact
 from ttport.emulator.memory import (
     DRAM_MEMORY_CONFIG,
     BufferType,
-    CoreCoord,
     CoreRangeSet,
+    GridSize,
     MemoryConfig,
     ShardOrientation,
     ShardSpec,
@@ -193,14 +193,15 @@ def to_memory_config(
 
 def _with_grid_and_shard(
     input_tensor: Tensor,
-    grid: CoreRangeSet | CoreCoord | tuple[int, int],
+    grid: CoreRangeSet | GridSize,
     shard_shape: Sequence[int],
     shard_scheme: TensorMemoryLayout,
     shard_orientation: ShardOrientation,
     output_dtype: DataType | None = None,
     **options: object,
 ) -> Arguments:
-    cores = grid if hasattr(grid, "ranges") else rectangle(*sides_of(grid))
+    is_a_size = isinstance(grid, tuple) or hasattr(grid, "x")  # it may be real ttnn's
+    cores = rectangle(*sides_of(cast(GridSize, grid))) if is_a_size else cast(CoreRangeSet, grid)
     memory = MemoryConfig(shard_scheme, BufferType.L1, ShardSpec(cores, shard_shape, shard_orientation))
     return {"input_tensor": input_tensor, "sharded_memory_config": memory, "output_dtype": output_dtype, **options}
 

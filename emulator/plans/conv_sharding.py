@@ -12,14 +12,13 @@ from ttport.emulator.chip.mode import Math
 from ttport.emulator.configs import Conv2dConfig
 from ttport.emulator.memory import (
     BLOCK,
-    HEIGHT,
     WIDTH,
     BufferType,
-    CoreRangeSet,
     MemoryConfig,
     ShardOrientation,
     ShardSpec,
     TensorMemoryLayout,
+    extent,
     num_cores_to_corerangeset,
     rectangle,
 )
@@ -79,12 +78,6 @@ def cores_for(items: int, cores: int, multiple: int = 1) -> int:
     return 1
 
 
-def extent(grid: CoreRangeSet, layout: TensorMemoryLayout) -> tuple[int, int]:
-    """How many cores share the pixels, and how many the channels."""
-    count, box = grid.num_cores(), grid.bounding_box().grid_size()
-    return {HEIGHT: (count, 1), BLOCK: (box.y, box.x), WIDTH: (1, count)}[layout]
-
-
 @dataclass(frozen=True)
 class Sharding:
     layout: TensorMemoryLayout
@@ -114,7 +107,7 @@ class Sharding:
         transposed = config.transpose_shards and layout is BLOCK
         if shards and layout is problem.memory.memory_layout and not (overridden or config.reshard_if_not_optimal):
             transposed = shards.orientation is ShardOrientation.COL_MAJOR  # the pixels stay on the input's cores
-            pixel_cores = extent(shards.grid, layout)[1 if transposed else 0]
+            pixel_cores = shards.extent(layout)[0]
         return cls(
             layout,
             pixel_cores,

@@ -17,11 +17,12 @@ from ttport.emulator.memory import (
     ShardOrientation,
     ShardSpec,
     TensorMemoryLayout,
+    extent,
     num_cores_to_corerangeset,
     rectangle,
 )
 from ttport.emulator.plans.conv_memory import most_pixels_read
-from ttport.emulator.plans.conv_sharding import cores_for, extent
+from ttport.emulator.plans.conv_sharding import cores_for
 from ttport.emulator.plans.window import Window
 from ttport.emulator.tensor import Tensor
 from ttport.rules.platforms import L1_BYTES

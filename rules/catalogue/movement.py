@@ -192,10 +192,9 @@ RULES = [
         remedy="`memory.interleaved`",
         probe="P13",
         case="reshape_after_shards[40]",
-        in_emulator="raises",
+        in_emulator="warns",
         ops=("to_memory_config", "sharded_to_interleaved"),
         when=_overhangs_its_rows,
-        is_certain=lambda _: False,
         reads_result=True,
     ),
     Rule(
