@@ -90,6 +90,7 @@ def program_config(t: Rig, mode: str, with_bias: bool) -> Outcome:
 def extremes(t: Rig, mode: str, exponents: tuple[int, int]) -> Outcome:
     """Products near underflow, near overflow, and of very different sizes."""
     a, b = t.wide(70, 64, exponents=exponents), t.wide(64, 50, exponents=exponents)
+    a[::4] = t.wide(18, 64, exponents=(-3, 3))  # so that some results are in range, and can be judged
     return t.ttnn.matmul(t.up(a), t.up(b), compute_kernel_config=t.config(mode)), t.judged(a @ b, abs(a) @ abs(b) / 64)
 
 

@@ -180,7 +180,11 @@ def score(case: Case, raw: Raw, target: Target) -> Score:
     measured, emulated = raw.measurement, emulate(case, target.platform)
     values, reference = measured.values, measured.reference
     if values.shape != reference.shape:
-        return Score("silently wrong", f"shape {values.shape}, not {reference.shape}", digest=digest(measured))
+        message, raised = (
+            f"shape {values.shape}, not {reference.shape}",
+            emulated if isinstance(emulated, str) else None,
+        )
+        return Score("silently wrong", message, digest=digest(measured), emulator=raised)
 
     bit_for_bit = {"emulator": emulated} if isinstance(emulated, str) else _against(measured, emulated)
     judged = ~np.isnan(reference)
