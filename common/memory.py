@@ -47,22 +47,26 @@ def interleaved(x: Any) -> Any:
     """``x``, or a copy that every op takes if it is sharded."""
     if not x.is_sharded() or x.device() is None:
         return x
-    ttnn, where = api(x), place(x)
+    ttnn, shards = api(x), x.memory_config().shard_spec
+    overhangs = x.layout == ttnn.ROW_MAJOR_LAYOUT and shards is not None and x.shape[-1] % shards.shape[1]
+    if overhangs and x.shape[-1] < shards.shape[1]:
+        return _from_padded_rows(x)
+    if overhangs or _has_idle_columns(x):  # avoids overhanging-row-shards and idle-block-columns
+        return ttnn.copy(x, ttnn.empty(x.shape, x.dtype, x.layout, x.device(), place(x)))
+    return ttnn.to_memory_config(x, place(x))
+
+
+def _from_padded_rows(x: Any) -> Any:
+    """Row-major shards that are wider than the tensor. ``copy`` never finishes on them."""
+    from ttport.emulator.events import collecting_inexact  # slow to import, and rarely needed
+
     if _has_idle_columns(x):
-        if _overhangs(x):
-            raise BadInputError("ttnn cannot read row-major blocks that overhang their rows on too wide a grid")
-        return ttnn.copy(x, ttnn.empty(x.shape, x.dtype, x.layout, x.device(), where))
-    copy = ttnn.to_memory_config(x, where)
-    if _overhangs(x):  # the copy's rows keep that padding, which reshape takes for data; a change of layout drops it
-        tiles = ttnn.to_layout(copy, ttnn.TILE_LAYOUT, memory_config=where)
-        return ttnn.to_layout(tiles, ttnn.ROW_MAJOR_LAYOUT, memory_config=where)
-    return copy
-
-
-def _overhangs(x: Any) -> bool:
-    """Whether row-major shards reach past the end of the rows."""
-    shards = x.memory_config().shard_spec
-    return bool(x.layout == api(x).ROW_MAJOR_LAYOUT and shards is not None and x.shape[-1] % shards.shape[1])
+        raise BadInputError("ttnn cannot read row-major blocks that overhang the whole row, on too wide a grid")
+    ttnn, where = api(x), place(x)
+    with collecting_inexact():  # the rows keep their padding (overhanging-row-shards), which the next op drops
+        padded = ttnn.to_memory_config(x, where)
+    tiles = ttnn.to_layout(padded, ttnn.TILE_LAYOUT, memory_config=where)
+    return ttnn.to_layout(tiles, ttnn.ROW_MAJOR_LAYOUT, memory_config=where)
 
 
 def _has_idle_columns(x: Any) -> bool:
