@@ -1,6 +1,6 @@
 """Seeded calls of the layer helpers, on inputs in every layout and sharding, each with torch's result.
 
-`python tests/helper_cases.py` runs on ttsim those that the recording lacks, and adds their digests to it.
+`python tests/support/helper_cases.py` runs on ttsim those that the recording lacks, and adds their digests to it.
 """
 
 import hashlib

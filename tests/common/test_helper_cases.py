@@ -1,8 +1,8 @@
 """Generated calls of the layer helpers are within their stated errors of torch, and have the bits that ttsim gave."""
 
-import helper_cases
 import numpy as np
 import pytest
+from support import helper_cases
 
 from ttport.common.metrics import compare
 from ttport.targets import open_device, resolve
