@@ -21,21 +21,15 @@ _EXTRAS = {
 
 def doctor(arch: options.Arch = None, board: options.Board = None) -> None:
     """Say which targets work here, and what each lacks."""
-    from ttport.targets import TARGETS, real, resolve
+    from ttport.targets import TARGETS, resolve
 
     rows, chip = [], resolve("emulator", arch, board=board).platform.chip
-    for name in TARGETS:
-        lacks = [] if name == "emulator" else real.missing(name, chip)
+    for name, kind in TARGETS.items():
+        lacks = kind.missing(chip)
         if lacks:
             rows += [(name, "missing", lacks[0]), *(("", "", lack) for lack in lacks[1:])]
             continue
-        platform = resolve(name, arch, board=board).platform
-        about = str(platform)
-        if name != "emulator":
-            about += f", SFPI {real.sfpi_version() or 'of an unknown release'}"
-        if name == "sim" and (platform.arch, platform.release) != real.WHOLE_PORTS_ON_SIMULATOR:
-            about += "; whole ports need {} with ttnn {}".format(*real.WHOLE_PORTS_ON_SIMULATOR)
-        rows.append((name, "ready", about))
+        rows.append((name, "ready", resolve(name, arch, board=board).about()))
     for extra, (purpose, modules) in _EXTRAS.items():
         if absent := ", ".join(module for module in modules if importlib.util.find_spec(module) is None):
             rows.append((f"[{extra}]", "missing", f'for {purpose}; lacks {absent}: pip install ".[{extra}]"'))
@@ -48,10 +42,10 @@ def setup(
     mirror: Annotated[str | None, typer.Option(help="A server to use in place of GitHub, with the same paths.")] = None,
 ) -> None:
     """Download and verify Tenstorrent's kernel compiler and simulator for the installed ttnn."""
-    from ttport.targets import install
+    from ttport.targets.real import install
 
     if mirror and not mirror.startswith(("http://", "https://")):
         raise TTPortError(f"--mirror takes an http or https address, not {mirror!r}")
-    for tool in (install.sfpi, install.ttsim):
+    for tool in (install.sfpi, install.simulators):
         for done in tool(mirror and mirror.rstrip("/")):
             print(printable(done), flush=True)

@@ -17,7 +17,8 @@ from ttport.common.feature_map import FeatureMap
 from ttport.common.frames import Frame, as_photos
 from ttport.common.tensors import Device, Tensor, api
 from ttport.rules.errors import BadInputError
-from ttport.targets import real
+from ttport.targets.devices import owner_of
+from ttport.targets.protocols import Buffer
 from ttport.targets.transfer import host_tensor, to_numpy
 
 Arrays = dict[str, NDArray[Any]]
@@ -36,15 +37,6 @@ def turn_on(device: Device) -> threading.RLock:
 @functools.cache
 def _lock_number(_: int) -> threading.RLock:
     return threading.RLock()
-
-
-def _allocations(device: Device) -> set[tuple[str, str, str]]:
-    """The memory, address and size of every buffer on the device. The emulator's tensors never share memory."""
-    ttnn, found = api(device), set()
-    for kind in ("DRAM", "L1", "L1_SMALL") if ttnn.__name__ == "ttnn" else ():
-        blocks = ttnn.get_memory_view(device, getattr(ttnn.BufferType, kind)).block_table
-        found |= {(kind, block["address"], block["size"]) for block in blocks if block["allocated"] == "yes"}
-    return found
 
 
 @dataclass
@@ -86,7 +78,7 @@ class Runner:
     ) -> None:
         if queues not in (1, 2):
             raise BadInputError(f"a device has one or two queues, not {queues}")
-        if (traced or queues > 1) and api(device).__name__ == "ttnn" and not real.has_command_queues():
+        if (traced or queues > 1) and not owner_of(device).has_command_queues(device):
             raise BadInputError(
                 "this device takes traced=False and one queue only: the mock device always, and the simulator unless "
                 "it is opened with a trace_region_size"
@@ -100,7 +92,7 @@ class Runner:
         self._staged: dict[str, Tensor] = {}  # where uploads land: the inputs, or with two queues a second set
         self._outputs: dict[str, Tensor] = {}
         self._trace = self._taken = None
-        self._spared: set[tuple[str, str, str]] = set()  # the buffers that the trace was captured around
+        self._spared: set[Buffer] = set()  # the buffers that the trace was captured around
         self._running: _Launch | None = None
 
     def __call__(self, images: Sequence[Frame]) -> list[Arrays]:
@@ -157,7 +149,7 @@ class Runner:
         frames = [self.port.frame(photo) for photo in as_photos(images)]
         with self._turn:
             self._upload(frames)
-            outdated = self.traced and not _allocations(self.device) <= self._spared
+            outdated = self.traced and not owner_of(self.device).buffers(self.device) <= self._spared
             self._fetch()
             if outdated:
                 self._capture()
@@ -194,9 +186,11 @@ class Runner:
         ttnn, chips = self._ttnn, self.device.get_num_devices()
         mapper = ttnn.ShardTensorToMesh(self.device, dim=0) if chips > 1 else None
         if name != "pixels":
-            return host_tensor(ttnn, array.astype(np.float32, copy=False), ttnn.float32, ttnn.TILE_LAYOUT, mapper)
+            return host_tensor(
+                self.device, array.astype(np.float32, copy=False), ttnn.float32, ttnn.TILE_LAYOUT, mapper
+            )
         flat = array.astype(np.float32, copy=False).reshape(chips, 1, -1, array.shape[-1])
-        return host_tensor(ttnn, flat, getattr(ttnn, self.port.input_dtype), ttnn.ROW_MAJOR_LAYOUT, mapper)
+        return host_tensor(self.device, flat, getattr(ttnn, self.port.input_dtype), ttnn.ROW_MAJOR_LAYOUT, mapper)
 
     def _upload(self, frames: list[Arrays]) -> None:
         with self._turn:
@@ -232,7 +226,7 @@ class Runner:
             self._ttnn.end_trace_capture(self.device, trace, cq_id=_COMPUTE)
             self._trace = trace
         gc.collect()  # so that no intermediate result counts as a buffer that the trace spares
-        self._spared = _allocations(self.device)
+        self._spared = owner_of(self.device).buffers(self.device)
 
     def _release_trace(self) -> None:
         if self._trace is not None:

@@ -15,8 +15,7 @@ from ttport.common.formats import BLOCK_FORMATS, FLOAT_FORMATS, Named, format_na
 from ttport.common.memory import interleaved, place
 from ttport.rules.errors import BadInputError
 from ttport.targets import api as api
-from ttport.targets.mesh import is_replicated
-from ttport.targets.transfer import host_tensor, to_numpy
+from ttport.targets.transfer import host_tensor, is_replicated, to_numpy
 
 TILE = 32
 Tensor = Any  # real ttnn's or the emulator's
@@ -51,7 +50,7 @@ def on_host(data: Any, device: Device, dtype: str | Named = "bfloat16", layout: 
     if dtype in BLOCK_FORMATS and layout != "tile":
         raise BadInputError(f"{dtype} exists in tiles only")
     array = storable(as_array(data), dtype)
-    return host_tensor(ttnn, array, getattr(ttnn, dtype), getattr(ttnn, f"{layout.upper()}_LAYOUT"))
+    return host_tensor(device, array, getattr(ttnn, dtype), getattr(ttnn, f"{layout.upper()}_LAYOUT"))
 
 
 def upload(data: Any, device: Device, dtype: str | Named = "bfloat16", layout: str | Named = "tile") -> Tensor:

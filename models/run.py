@@ -94,17 +94,17 @@ class Job:
 def on_target(
     target: Target, generate: Callable[..., Iterator[Item]], *arguments: Any, report: Report = silent
 ) -> Iterator[Item]:
-    """``generate(*arguments, report=report)``, in a child process unless the target is the emulator."""
-    if target.name == "emulator":
-        return generate(*arguments, report=report)
-    return in_child(generate, *arguments, report=report)
+    """``generate(*arguments, report=report)``, in a child process if the target runs real ttnn."""
+    if target.runs_real_ttnn:
+        return in_child(generate, *arguments, report=report)
+    return generate(*arguments, report=report)
 
 
 def run_photos(
     job: Job, port: Port, target: Target, photos: Sequence[Path], report: Report = silent
 ) -> Iterator[Result | TTPortError]:
     """A result for each photo, or the error that made it unreadable. Real targets run in a child process."""
-    return on_target(target, _run, job, port if target.name == "emulator" else None, target, photos, report=report)
+    return on_target(target, _run, job, None if target.runs_real_ttnn else port, target, photos, report=report)
 
 
 def _run(

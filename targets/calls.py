@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterator
 from types import ModuleType
 from typing import Any
 
-import ttport.emulator as emulator
 from ttport.emulator.dispatch import QUEUE_OPTIONS
 from ttport.emulator.events import EVENTS, Events, Listener
 from ttport.emulator.nesting import find_nested
 from ttport.emulator.table import OPS, Arguments, Op, built_in_ops
+from ttport.emulator.tensor import Tensor as EmulatedTensor
 from ttport.rules.calls import Call
 from ttport.rules.platforms import Platform
 from ttport.targets.devices import platform_of
@@ -30,7 +30,7 @@ def intercepted(ttnn: ModuleType, handle: Listener, names: Collection[str] | Non
 
 
 def _events_of(ttnn: ModuleType) -> Events:
-    if ttnn.Tensor is emulator.Tensor:
+    if ttnn.Tensor is EmulatedTensor:
         return EVENTS
     with _hooking:
         return _hooked(ttnn)

@@ -6,24 +6,18 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import Platform
-from ttport.targets.devices import Target
+from ttport.targets.emulator import Emulator
+from ttport.targets.target import Target
 
 
-def provide_ttnn(target: Target, chips: int = 1, traced: bool = False) -> Any:
+def provide_ttnn(target: Target, chips: int = 1, traced: bool = False) -> ModuleType:
     """Make ``import ttnn`` give this target for the rest of the process, and return that module."""
     if target.device_id:
         target = target.alone()
-    if target.name != "emulator":
-        return target.import_ttnn(chips, traced)
-    from ttport.emulator import alias, defaults
-
-    alias.install(target.platform)
-    vars(sys.modules["ttnn"]).update(defaults.process_names(target.platform))
-    return sys.modules["ttnn"]
+    return target.import_ttnn(chips, traced)
 
 
 @contextlib.contextmanager
@@ -31,7 +25,7 @@ def emulator_as_ttnn(platform: Platform) -> Iterator[None]:
     """Inside it, ``import ttnn`` gives the emulator, even where real ttnn is installed or imported."""
     hidden = _forget_ttnn()
     try:
-        provide_ttnn(Target("emulator", platform))
+        Emulator(platform).import_ttnn()
         yield
     finally:
         _forget_ttnn()

@@ -18,7 +18,7 @@ from ttport.probes.kit.rig import Rig
 from ttport.probes.kit.runner import Raw
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
 from ttport.rules.platforms import CHIPS, Chip, Grid, Platform
-from ttport.targets import Target, api, real
+from ttport.targets import Emulator, Sim, Target, api
 from ttport.targets.calls import intercepted
 from ttport.targets.scripts import emulator_as_ttnn
 
@@ -73,8 +73,8 @@ class Results:
 
     @classmethod
     def of(cls, probe: str, target: Target, cases: dict[str, Score]) -> "Results":
-        sfpi = None if target.name == "emulator" else real.sfpi_version()
-        simulator = real.simulator_version(target.platform.chip) if target.name == "sim" else None
+        sfpi = target.sfpi_version()
+        simulator = target.simulator_version()
         on = target.platform
         return cls(probe, target.name, on.arch, on.board, on.grid, on.release, sfpi, simulator, cases)
 
@@ -134,7 +134,7 @@ def folder_name(target: Target) -> str:
 
 
 def recordings(platform: Platform) -> dict[str, Results]:
-    return load_set(RECORDINGS / folder_name(Target("sim", platform)))
+    return load_set(RECORDINGS / folder_name(Sim(platform)))
 
 
 def digest(measured: Measurement) -> str:
@@ -153,7 +153,7 @@ class Emulated(Measurement):
 
 def emulate(case: Case, platform: Platform) -> Emulated | str:
     """The emulator's values or, as a word or a rule's id, why it gives none."""
-    device, ops = Target("emulator", platform).open(), set[str]()
+    device, ops = Emulator(platform).open(), set[str]()
     try:
         with (
             emulator_as_ttnn(platform),

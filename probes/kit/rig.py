@@ -55,7 +55,7 @@ class Rig:
     def host(self, values: np.ndarray, dtype: str = "bfloat16", layout: str = "row_major") -> Tensor:
         """Unlike the helpers, it takes any value, such as NaN in bfloat16."""
         array = np.asarray(values).astype(np.int32 if "int" in dtype else np.float32)
-        return host_tensor(self.ttnn, array, self.dtype(dtype), getattr(self.ttnn, f"{layout.upper()}_LAYOUT"))
+        return host_tensor(self.device, array, self.dtype(dtype), getattr(self.ttnn, f"{layout.upper()}_LAYOUT"))
 
     def dirty(self, values: np.ndarray, fill: float, dtype: str = "bfloat16") -> Tensor:
         """Upload with ``fill`` in the tile padding."""

@@ -84,7 +84,7 @@ def _until_death(results: Iterator[Raw]) -> Iterator[Raw]:
 
 def _run_cases(target: Target, wanted: list[tuple[Path, str]]) -> Iterator[Raw | None]:
     device = target.open()  # first, so that a probe's own "import ttnn" gives this target
-    if target.name == "emulator":
+    if not target.runs_real_ttnn:
         provide_ttnn(target)
     probes = {path: load(path) for path in {path for path, _ in wanted}}
     yield None

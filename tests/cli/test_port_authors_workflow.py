@@ -20,7 +20,7 @@ from ttport.common.precision import Plan, Precision
 from ttport.models import load_port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, TTPortError
-from ttport.targets import open_device, real, resolve
+from ttport.targets import Sim, open_device, resolve
 from ttport.verify import compare_layers
 from ttport.verify.replay import recording
 from ttport.verify.replay.differences import replay_ops
@@ -111,7 +111,7 @@ def test_a_device_defect_is_saved_as_a_script(tmp_path, monkeypatch):
     assert "ttnn.conv2d, in stem" in found.first
     assert "ttport" not in script.read_text().split('"""')[2]
     assert "blackhole p150" in script.read_text().split('"""')[1]
-    for name in ["emulator"] if real.missing("sim", target.platform.chip) else ["emulator", "sim"]:
+    for name in ["emulator"] if Sim.missing(target.platform.chip) else ["emulator", "sim"]:
         run = command("run", "--target", name, script)
         assert (run.returncode, run.stdout.split()[0]) == (0, "100.0000%"), run.stderr
 

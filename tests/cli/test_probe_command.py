@@ -76,7 +76,7 @@ def test_a_card_run_ends_with_its_differences_from_the_simulator(tmp_path):
 import ttport.targets
 from ttport.probes.kit import campaign, results
 from ttport.rules.platforms import Platform
-ttport.targets.resolve = lambda *_: ttport.targets.Target("card", Platform("blackhole", "0.76.0"))
+ttport.targets.resolve = lambda *_: ttport.targets.Card(Platform("blackhole", "0.76.0"))
 campaign.run = lambda *_, **__: {"P5": results.recordings(Platform("wormhole", "0.76.0"))["P5"]}
 """
     ending = ttport("probe", "P5", before=before, cwd=tmp_path).stdout.split("Against the simulator")[1]

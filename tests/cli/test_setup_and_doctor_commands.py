@@ -14,7 +14,7 @@ from support.command_line import in_process
 
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import CHIPS
-from ttport.targets import real
+from ttport.targets.real import locate, ttsim
 
 COMPILER = "compiler/bin/riscv-tt-elf-g++"
 
@@ -33,11 +33,11 @@ def put(path, contents):
 def mirror(tmp_path, monkeypatch):
     """A ttnn without its tools, and a server that has them under GitHub's paths."""
     site, ttnn, packed = tmp_path / "site", tmp_path / "ttnn", io.BytesIO()
-    monkeypatch.setattr(real, "ttnn_folder", lambda: ttnn)
-    monkeypatch.setattr(real, "installed_release", lambda: "0.81.1")
-    monkeypatch.setattr(real, "_SYSTEM_SFPI", tmp_path / "none")
+    monkeypatch.setattr(locate, "ttnn_folder", lambda: ttnn)
+    monkeypatch.setattr(locate, "installed_release", lambda: "0.81.1")
+    monkeypatch.setattr(locate, "_SYSTEM_SFPI", tmp_path / "none")
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
-    monkeypatch.setenv(real.SIM_DIR_VARIABLE, str(tmp_path / "sim"))
+    monkeypatch.setenv(ttsim.FOLDER_VARIABLE, str(tmp_path / "sim"))
     with tarfile.open(fileobj=packed, mode="w:xz") as archive:
         member = tarfile.TarInfo(f"sfpi/{COMPILER}")
         member.size, member.mode = len(compiler("7.1.0")), 0o755
@@ -68,7 +68,7 @@ def test_setup_installs_what_doctor_finds_missing(mirror, tmp_path):
     in_process("setup", "--mirror", mirror)
     assert states() == {"mock": "ready", "sim": "ready"}
     assert (tmp_path / "sim/libttsim_wh.so").read_text() == "wh 1.10.0"
-    assert real.simulator_library(CHIPS["blackhole"], 2).read_text() == "bh_x2 1.10.0"
+    assert ttsim.library(CHIPS["blackhole"], 2).read_text() == "bh_x2 1.10.0"
     assert [path.name for path in (tmp_path / "ttnn/runtime").iterdir()] == ["sfpi"]
     assert in_process("setup", "--mirror", mirror).stdout.count("already") == 4
 
@@ -109,7 +109,7 @@ def test_another_releases_sfpi_is_not_ready_and_setup_replaces_it(mirror, tmp_pa
         in_process("setup", "--mirror", f"{mirror}/elsewhere")
     assert (tmp_path / place / COMPILER).read_bytes() == contents
     in_process("setup", "--mirror", mirror)
-    assert (states()["mock"], real.sfpi_version()) == ("ready", "7.1.0")
+    assert (states()["mock"], locate.sfpi_version()) == ("ready", "7.1.0")
 
 
 def test_the_sfpi_of_the_recordings_stands_in_for_the_one_that_ttnn_names(mirror, tmp_path):

@@ -98,7 +98,7 @@ def on_a_mesh(target):
     """Copies of one image, and an image for each chip: as they are, and doubled by a convolution."""
     device = open_device(target, chips=2)
     ttnn, double = api(device), Conv2d(device, np.full((1, 1, 1, 1), 2))
-    split = host_tensor(ttnn, IMAGES.astype("f"), ttnn.bfloat16, ttnn.TILE_LAYOUT, ttnn.ShardTensorToMesh(device, 0))
+    split = host_tensor(device, IMAGES.astype("f"), ttnn.bfloat16, ttnn.TILE_LAYOUT, ttnn.ShardTensorToMesh(device, 0))
     for x in (FeatureMap.upload(IMAGES[:1], device), FeatureMap(ttnn.to_device(split, device), 1, 1, 2)):
         yield x.download()
         yield double(x).download()

@@ -34,7 +34,7 @@ from ttport.probes.kit.probe import built_in
 from ttport.rules.catalogue import RULES
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.rules.platforms import PLATFORMS
-from ttport.targets import Target, api, open_device, platform_of
+from ttport.targets import Emulator, api, open_device, platform_of
 from ttport.targets.child import in_child
 from ttport.targets.transfer import to_numpy
 from ttport.verify.costs.device_counts import counted
@@ -313,7 +313,7 @@ def attended_samples(t):
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.id)
 def test_helper_avoids_the_fault(rule, platform, tt_target, device):
     if tt_target.name == "emulator":
-        device = Target("emulator", platform).open()
+        device = Emulator(platform).open()
     elif platform != tt_target.platform:
         pytest.skip(f"the target is {tt_target}")
     function, within = REMEDIES[rule.id]
@@ -362,7 +362,7 @@ def run_case(rule, device):
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.id)
 def test_a_rule_fires_in_the_emulator_and_not_on_its_remedy(rule):
     platform = next(platform for platform in PLATFORMS if rule.applies(platform))
-    device = Target("emulator", platform).open()
+    device = Emulator(platform).open()
     case = built_in()[rule.probe].cases[rule.case]
     if rule.in_emulator in ("refuses too", "does not model the op"):
         assert results.emulate(case, platform) == {"refuses too": "refused"}.get(rule.in_emulator, "not modelled")
@@ -370,7 +370,7 @@ def test_a_rule_fires_in_the_emulator_and_not_on_its_remedy(rule):
         assert rule.id in rules_broken_by(lambda: case.run(device), device)
     else:  # no one call shows it, so the emulator's values must
         measured = case.run(device)
-        assert results.score(case, runner.Raw(measured), Target("emulator", platform)).verdict == rule.verdict
+        assert results.score(case, runner.Raw(measured), Emulator(platform)).verdict == rule.verdict
     assert rule.id not in rules_broken_by(lambda: REMEDIES[rule.id][0](Rig(device, rule.id)), device)
 
 

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from ttport.rules.errors import TTPortError
-from ttport.targets import cards, real, resolve
+from ttport.targets import resolve
 from ttport.targets.child import in_child
+from ttport.targets.real import driver, locate
 
 TTNN = """
 import ctypes, os, pathlib, types
@@ -34,11 +35,12 @@ def close_device(device):
 """
 SCRIPT = """
 import pathlib, sys, time
-from ttport.targets import cards, real, resolve
+from ttport.targets import resolve
 from ttport.targets.child import in_child
+from ttport.targets.real import driver, locate
 
-cards._DEVICES, cards._ATTRIBUTES = pathlib.Path("dev"), pathlib.Path("sys")
-real.sfpi_folder, real.installed_release = pathlib.Path, lambda: "0.76.0"
+driver._DEVICES, driver._ATTRIBUTES = pathlib.Path("dev"), pathlib.Path("sys")
+locate.sfpi_folder, locate.installed_release = pathlib.Path, lambda: "0.76.0"
 
 def work(target, ending):
     target.open()
@@ -51,7 +53,7 @@ def work(target, ending):
 if __name__ == "__main__":
     ending, device_id = sys.argv[1], int(sys.argv[2])
     if ending == "worker":
-        print(cards.claim(device_id), flush=True)
+        print(driver.claim(device_id), flush=True)
         sys.exit(sys.stdin.read())
     items = in_child(work, resolve(device_id=device_id), ending)
     for item in items:
@@ -76,9 +78,9 @@ def machine(tmp_path, monkeypatch):
     (tmp_path / "script.py").write_text(SCRIPT)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.delenv(cards.VISIBLE_VARIABLE, raising=False)
-    monkeypatch.setattr(cards, "_DEVICES", tmp_path / "dev")
-    monkeypatch.setattr(cards, "_ATTRIBUTES", tmp_path / "sys")
+    monkeypatch.delenv(driver.VISIBLE_VARIABLE, raising=False)
+    monkeypatch.setattr(driver, "_DEVICES", tmp_path / "dev")
+    monkeypatch.setattr(driver, "_ATTRIBUTES", tmp_path / "sys")
     return tmp_path
 
 
@@ -111,12 +113,12 @@ def test_workers_take_a_board_each(machine):
         with started("worker") as second:
             assert second.stdout.readline() == "1\n"
             with pytest.raises(TTPortError, match="no card left"):
-                cards.claim(0)
+                driver.claim(0)
 
 
 def test_the_board_is_the_chosen_cards_and_a_wrong_id_is_named(machine, monkeypatch):
-    monkeypatch.setattr(real, "sfpi_folder", lambda: machine)
-    monkeypatch.setattr(real, "installed_release", lambda: "0.76.0")
+    monkeypatch.setattr(locate, "sfpi_folder", lambda: machine)
+    monkeypatch.setattr(locate, "installed_release", lambda: "0.76.0")
     assert [resolve(device_id=number).platform.board for number in (0, 1)] == ["p150", "p300"]
     with pytest.raises(TTPortError, match=r"no card 7; .* has 0, 1, 2"):
         resolve(device_id=7).alone()

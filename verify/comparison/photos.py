@@ -10,7 +10,7 @@ from ttport.common.images import load_image
 from ttport.models.port import Result
 from ttport.models.run import Job, Report, Session, run_photos, silent
 from ttport.rules.errors import TTPortError
-from ttport.targets import Target
+from ttport.targets import Emulator, Target
 from ttport.verify.comparison.verdict import Verdict, check_photo
 
 
@@ -32,7 +32,8 @@ def verify_photos(
     job = dataclasses.replace(job, stages=job.stages or tuple(port.tolerances))
     expect: Callable[[Image], Result]
     if against_emulator:
-        expect = Session(port, Target("emulator", target.platform).open(), stages=job.stages)
+        device = Emulator(target.platform).open()
+        expect = Session(port, device, stages=job.stages)
     else:
         expect = port.original()
     for photo, result in zip(photos, run_photos(job, port, target, photos, report), strict=True):

@@ -21,7 +21,7 @@ from ttport.models.port import Port, Result, detections_of
 from ttport.models.run import Job, Report, Session, on_target
 from ttport.rules.errors import BadInputError, MissingExtraError, TTPortError
 from ttport.rules.platforms import Platform
-from ttport.targets import Target, cards, close_device, platform_of
+from ttport.targets import Target, close_device
 from ttport.verify.evaluation import fingerprint
 
 FORMAT_VERSION = 1
@@ -123,7 +123,7 @@ class _Worker:
             raise TTPortError(f"the code of {job.model} has changed since a worker loaded it; restart the workers")
         if fingerprint.of_model(port) != model:
             raise TTPortError(f"a worker has other code, weights or settings for {job.model} than this machine")
-        self.both, self.loaded_for = _Both(port, _on_own_card(target)), (job, target, model)
+        self.both, self.loaded_for = _Both(port, target.for_worker()), (job, target, model)
         return self.both
 
     def release(self) -> None:
@@ -135,19 +135,10 @@ class _Worker:
 _worker = _Worker()
 
 
-def _on_own_card(target: Target) -> Target:
-    if target.name != "card":
-        return target
-    return replace(target, device_id=cards.claim(target.device_id)).alone()
-
-
 def _worker_platform(target: Target) -> Platform:
     with _worker.lock:
         _worker.release()
-        device = _on_own_card(target).open()
-        grid = platform_of(device).grid
-        close_device(device)
-    return replace(target.platform, grid=grid)
+        return target.for_worker().opened_platform()
 
 
 def _worker_detect(job: Job, target: Target, model: str, photo: Path, contents: bytes) -> Outcome:

@@ -9,7 +9,7 @@ import ttport.emulator as emulator
 from ttport.emulator.events import collecting_inexact
 from ttport.models.run import Job, Report, silent
 from ttport.rules.errors import TTPortError
-from ttport.targets import Target
+from ttport.targets import Mock, Target
 from ttport.verify.comparison.layers import LayerReport, verify_layers
 from ttport.verify.comparison.photos import verify_photos
 from ttport.verify.comparison.verdict import Verdict
@@ -80,7 +80,7 @@ def examine(
         first = next(iter(found.verdicts), None)
         if first and target.name != "emulator" and not against_emulator:
             report("checking the rules")
-            checked = check_port(job, Target("mock", target.platform), first, report)
+            checked = check_port(job, Mock(target.platform), first, report)
             found.breaches, found.saw_every_call = checked.breaches, checked.stop is None
         if first and by_layer:
             found.layers = verify_layers(job, target, first, unused_script_path(Path("differing_op.py")), report)

@@ -17,8 +17,8 @@ _ATTRIBUTES = Path("/sys/class/tenstorrent")
 
 
 @dataclass(frozen=True)
-class Card:
-    """One entry of /dev/tenstorrent. A p300 has two."""
+class Entry:
+    """One card of /dev/tenstorrent. A p300 has two."""
 
     number: int
 
@@ -52,18 +52,18 @@ class Card:
         return self._attribute("tt_serial") or self.address
 
 
-def present() -> list[Card]:
-    return [Card(number) for number in sorted(int(path.name) for path in _DEVICES.glob("*") if path.name.isdigit())]
+def present() -> list[Entry]:
+    return [Entry(number) for number in sorted(int(path.name) for path in _DEVICES.glob("*") if path.name.isdigit())]
 
 
-def described(device_id: int) -> Card:
+def described(device_id: int) -> Entry:
     """The card of that number. For an id that only ttnn can place, such as an n300's second chip, the first card."""
-    cards = present() or [Card(device_id)]
-    return Card(device_id) if Card(device_id) in cards else cards[0]
+    cards = present() or [Entry(device_id)]
+    return Entry(device_id) if Entry(device_id) in cards else cards[0]
 
 
-def _boards() -> list[list[Card]]:
-    by_serial: dict[str, list[Card]] = {}
+def _boards() -> list[list[Entry]]:
+    by_serial: dict[str, list[Entry]] = {}
     for card in present():
         by_serial.setdefault(card.serial, []).append(card)
     return list(by_serial.values())
@@ -78,13 +78,13 @@ def take_alone(device_id: int) -> int:
     boards = _boards()
     if VISIBLE_VARIABLE in os.environ or len(boards) < 2:
         return device_id
-    board = next((board for board in boards if Card(device_id) in board), None)
+    board = next((board for board in boards if Entry(device_id) in board), None)
     if board is None:
         numbers = ", ".join(str(card.number) for card in present())
         raise TTPortError(f"there is no card {device_id}; {_DEVICES} has {numbers}")
     addresses = sorted(card.address for card in board)
     os.environ[VISIBLE_VARIABLE] = ",".join(addresses)
-    return addresses.index(Card(device_id).address)
+    return addresses.index(Entry(device_id).address)
 
 
 @functools.cache

@@ -13,7 +13,7 @@ import pooch
 
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import CHIPS
-from ttport.targets import real
+from ttport.targets.real import locate, ttsim
 
 GITHUB, GITHUB_API = "https://github.com", "https://api.github.com"
 
@@ -34,9 +34,9 @@ def _download(url: str, sha256: str, folder: Path) -> Path:
 def sfpi(mirror: str | None = None) -> Iterator[str]:
     """Into ttnn's own folder, where it looks first, in place of any other release. Yields what was done."""
     with contextlib.suppress(TTPortError):
-        yield f"SFPI is already in {real.sfpi_folder()}"
+        yield f"SFPI is already in {locate.sfpi_folder()}"
         return
-    named, destination = real.named_tools("sfpi-version"), real.ttnn_folder() / "runtime" / "sfpi"
+    named, destination = locate.named_tools("sfpi-version"), locate.own_sfpi_folder()
     build = f"{platform.machine()}_debian"
     if not (sha256 := named.get(f"sfpi_{build}_txz_hash")):
         raise TTPortError(f"the installed ttnn names no SFPI for {platform.machine()}")
@@ -63,23 +63,23 @@ def _published_checksums(release: str, mirror: str | None) -> dict[str, str]:
         ) from error
 
 
-def ttsim(mirror: str | None = None) -> Iterator[str]:
+def simulators(mirror: str | None = None) -> Iterator[str]:
     """The release that ttnn names, with its checksums. Newer wheels name none, and get the kit's, with GitHub's."""
     for chip in CHIPS.values():
-        yield _simulator(real.simulator_name(chip), mirror)
-    arch, chips = real.SIMULATED_MESH
+        yield _simulator(ttsim.library_name(chip), mirror)
+    arch, chips = ttsim.MESH
     try:
-        yield _simulator(real.simulator_name(CHIPS[arch], chips), mirror)
+        yield _simulator(ttsim.library_name(CHIPS[arch], chips), mirror)
     except _NotPublishedError as error:  # all else works without it
         yield f"The simulator of {chips} chips is not installed: {error}"
 
 
 def _simulator(name: str, mirror: str | None) -> str:
-    library = real.simulator_folder() / name
+    library = ttsim.folder() / name
     if library.exists():
         return f"{name} is already in {library.parent}"
-    named = real.named_tools("ttsim-version")
-    release = named.get("ttsim_version", real.SIMULATOR_RELEASE)
+    named = locate.named_tools("ttsim-version")
+    release = named.get("ttsim_version", ttsim.RELEASE)
     if platform.machine() == "x86_64":
         asset, sha256 = name, named.get(f"{library.stem.removeprefix('lib')}_so_hash")
     else:

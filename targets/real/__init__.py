@@ -1,0 +1,1 @@
+"""What the targets that run real ttnn share."""
