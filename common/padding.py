@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ttport.common.tensors import TILE, Tensor, api, as_array, same_kind, tiled
+from ttport.common.tensors import TILE, Tensor, api, as_array, is_empty, same_kind, tiled, upload
 from ttport.rules.errors import BadInputError
 
 
@@ -54,6 +54,9 @@ def pad(x: Tensor, amounts: Sequence[int], value: float = 0.0) -> Tensor:
     """Extend the end of each dimension of a device tensor, exactly. It is tiled, which avoids pad-float32-value."""
     if len(amounts) > len(x.shape) or any(amount < 0 for amount in amounts):
         raise BadInputError(f"cannot extend {list(x.shape)} by {list(amounts)}")
+    if is_empty(x):  # ttnn would give zeros
+        ends = [0] * (len(x.shape) - len(amounts)) + list(amounts)
+        return upload(np.full(np.add(tuple(x.shape), ends), value), x.device(), x.dtype)
     return api(x).pad(tiled(x), [(0, int(amount)) for amount in amounts], float(value))
 
 
