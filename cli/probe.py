@@ -61,8 +61,8 @@ def probe(
 
 def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, keep_outputs: bool) -> None:
     from ttport.probes.kit import campaign
-    from ttport.probes.kit.results import NOT_JUDGED, folder_name, recordings
-    from ttport.probes.kit.runner import BROKEN
+    from ttport.probes.kit.results import folder_name, recordings
+    from ttport.probes.kit.verdicts import BROKEN, NOT_JUDGED
     from ttport.rules.platforms import Platform
 
     folder = out / folder_name(target)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from ttport.probes.kit.emulation import NOT_MODELLED, REFUSED, emulate
 from ttport.probes.kit.probe import Case, Probe
-from ttport.probes.kit.results import Score, digest, emulate, recordings
+from ttport.probes.kit.results import Score, recordings
+from ttport.probes.kit.verdicts import FAULTS
 from ttport.rules.catalogue import RULES
 from ttport.rules.platforms import Platform
-
-FAULTS = ("silently wrong", "crashed", "hung")
 
 
 def disagreement(case: Case, recorded: Score, platform: Platform) -> str | None:
@@ -17,11 +17,11 @@ def disagreement(case: Case, recorded: Score, platform: Platform) -> str | None:
     emulated = emulate(case, platform)
     if not isinstance(emulated, str):
         wanted = recorded.emulator_digest if emulated.inexact else recorded.digest  # its bound is for those values
-        return None if digest(emulated) == wanted else f"other bits than the device, which was {recorded}"
-    if emulated == "not modelled":
+        return None if emulated.digest == wanted else f"other bits than the device, which was {recorded}"
+    if emulated == NOT_MODELLED:
         return None if recorded.equal_to_emulator is None else "no longer modelled"
-    agrees = recorded.verdict == "refused" if emulated == "refused" else recorded.verdict in FAULTS
-    return None if agrees else f"the emulator raises ({emulated}), but the device was {recorded}"
+    fitting = ("refused",) if emulated == REFUSED else FAULTS
+    return None if recorded.verdict in fitting else f"the emulator raises ({emulated}), but the device was {recorded}"
 
 
 def problems(probe: Probe, platform: Platform) -> Iterator[str]:

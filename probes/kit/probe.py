@@ -1,6 +1,7 @@
 """A probe is a claim and the cases that test it."""
 
 import functools
+import hashlib
 import inspect
 import itertools
 import os
@@ -10,7 +11,6 @@ import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -31,18 +31,29 @@ class Measurement:
     reference: np.ndarray
     dtype: str
 
+    @property
+    def digest(self) -> str:
+        """Of the shape, the format and every bit of the values. All NaNs count as one."""
+        if self.values.dtype.kind == "f":
+            canonical = np.where(np.isnan(self.values), np.nan, self.values).astype("<f4")
+        else:
+            canonical = self.values.astype("<i8")
+        return hashlib.sha256(f"{self.values.shape} {self.dtype}".encode() + canonical.tobytes()).hexdigest()[:16]
+
 
 @dataclass(frozen=True)
 class Case:
     experiment: Experiment
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
     tolerance: float  # the relative RMS error up to which a result is lossy rather than wrong
     probe: "Probe"
 
     @property
     def name(self) -> str:
         shown = ["x".join(map(str, a)) if isinstance(a, tuple) else str(a) for a in self.arguments]
-        return self.experiment.__name__ + (f"[{','.join(shown)}]" if shown else "")
+        if not shown:
+            return self.experiment.__name__
+        return f"{self.experiment.__name__}[{','.join(shown)}]"
 
     @property
     def fingerprint(self) -> str:
@@ -74,18 +85,19 @@ class Probe:
         kit = sources.kit_code("rules", "emulator", "targets", "common", "probes.kit")
         return sources.digest([kit, self.path.name, sources.imported_code(self.path), data])
 
-    def case(self, *rows: Any, tolerance: float = 0.01) -> Callable[[Experiment], Experiment]:
+    def case(self, *rows: object, tolerance: float = 0.01) -> Callable[[Experiment], Experiment]:
         """Register an experiment once per row of arguments. A row is a list, or one argument alone."""
+        calls = [tuple(row) if isinstance(row, list) else (row,) for row in rows]
 
         def register(experiment: Experiment) -> Experiment:
-            for row in rows or (list[Any](),):
-                case = Case(experiment, tuple(row) if isinstance(row, list) else (row,), tolerance, self)
+            for arguments in calls or [()]:
+                case = Case(experiment, arguments, tolerance, self)
                 self.cases[case.name] = case
             return experiment
 
         return register
 
-    def sweep(self, *axes: Iterable[Any], tolerance: float = 0.01) -> Callable[[Experiment], Experiment]:
+    def sweep(self, *axes: Iterable[object], tolerance: float = 0.01) -> Callable[[Experiment], Experiment]:
         """Register an experiment for every combination of the axes' values."""
         return self.case(*map(list, itertools.product(*axes)), tolerance=tolerance)
 

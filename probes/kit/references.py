@@ -6,22 +6,27 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 def softmax(x: np.ndarray) -> np.ndarray:
     weights = np.exp(x - x.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+    shares: np.ndarray = weights / weights.sum(-1, keepdims=True)
+    return shares
 
 
 def layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon)
+    centred = x - x.mean(-1, keepdims=True)
+    normalized: np.ndarray = centred / np.sqrt(x.var(-1, keepdims=True) + epsilon)
+    return normalized
 
 
 def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray, mask: np.ndarray | float = 0.0) -> np.ndarray:
-    return softmax(q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1]) + mask) @ v
+    scores = q @ k.swapaxes(-1, -2) / np.sqrt(q.shape[-1])
+    attended: np.ndarray = softmax(scores + mask) @ v
+    return attended
 
 
 def windows(x: np.ndarray, kernel: int, stride: int, padding: int, dilation: int = 1, fill: float = 0.0) -> np.ndarray:
     """NHWC to ``[N, rows, columns, C, kernel, kernel]``."""
     padded = np.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)], constant_values=fill)
     span = dilation * (kernel - 1) + 1
-    every = sliding_window_view(padded, (span, span), (1, 2))  # type: ignore[call-overload]
+    every = sliding_window_view(padded, (span, span), (1, 2))
     return every[:, ::stride, ::stride, :, ::dilation, ::dilation]
 
 
@@ -40,7 +45,7 @@ def flat(x: np.ndarray) -> np.ndarray:
 
 def bilinear(x: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Sample NHWC at pixel coordinates ``[N, ...]``, with zeros outside."""
-    image = np.arange(len(x)).reshape(-1, *[1] * (rows.ndim - 1))
+    image = np.expand_dims(np.arange(len(x)), tuple(range(1, rows.ndim)))
     total = np.zeros((*rows.shape, x.shape[-1]))
     for row in (np.floor(rows), np.floor(rows) + 1):
         for column in (np.floor(columns), np.floor(columns) + 1):
@@ -58,5 +63,7 @@ def grid_sample(x: np.ndarray, grid: np.ndarray) -> np.ndarray:
 
 def box_iou(boxes: np.ndarray) -> np.ndarray:
     sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
-    overlap, area = sides.clip(0).prod(-1), (boxes[:, 2:] - boxes[:, :2]).prod(-1)
-    return overlap / (area[:, None] + area - overlap)
+    overlap = sides.clip(0).prod(-1)
+    area = (boxes[:, 2:] - boxes[:, :2]).prod(-1)
+    iou: np.ndarray = overlap / (area[:, None] + area - overlap)
+    return iou

@@ -1,31 +1,26 @@
 """Scoring raw results, and the versioned JSON files that hold the scores: one file for each probe."""
 
-import hashlib
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ttport.common.files import Kind, read_json, write_text
 from ttport.common.metrics import compare, same_bits, ulps
-from ttport.emulator.events import collecting_inexact
-from ttport.probes.kit.probe import Case, Measurement, own_error
+from ttport.probes.kit.emulation import Emulated, emulate
+from ttport.probes.kit.probe import Case, Measurement
 from ttport.probes.kit.rig import Rig
 from ttport.probes.kit.runner import Raw
-from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
+from ttport.probes.kit.verdicts import BROKEN, NOT_JUDGED, Verdict
+from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import CHIPS, Chip, Grid, Platform
-from ttport.targets import Emulator, Sim, Target, api
-from ttport.targets.calls import intercepted
-from ttport.targets.scripts import emulator_as_ttnn
+from ttport.targets import Emulator, Mock, Sim, Target
 
 FORMAT_VERSION = 2
 RECORDINGS = Path(__file__).parents[1] / "recordings"
-VERDICTS = ("exact", "lossy", "silently wrong", "refused", "crashed", "hung", "not measured")
-NOT_JUDGED = "not judged"
 _SIGNIFICANT_BITS = {"float32": 24, "bfloat16": 8, "bfloat8_b": 7, "bfloat4_b": 3}
 
 
@@ -33,7 +28,7 @@ _SIGNIFICANT_BITS = {"float32": 24, "bfloat16": 8, "bfloat8_b": 7, "bfloat4_b": 
 class Score:
     """One case on one device. The figures are None where there are no values, or where they are not finite."""
 
-    verdict: str
+    verdict: Verdict
     message: str | None = None
     pcc: float | None = None
     rrmse: float | None = None
@@ -49,10 +44,17 @@ class Score:
     emulator_ulps: float | None = None  # then its largest distance from the device, in the largest value's last place
 
     def __str__(self) -> str:
-        if self.verdict in ("lossy", "silently wrong"):
-            error = "" if self.rrmse is None else f" {self.rrmse * 100:.2g}%"
-            return self.verdict + error + (f", {self.bad_values} not finite" if self.bad_values else "")
-        return self.verdict
+        text: str = self.verdict
+        if self.verdict not in ("lossy", "silently wrong"):
+            return text
+        if self.rrmse is not None:
+            text += f" {self.rrmse * 100:.2g}%"
+        if self.bad_values:
+            text += f", {self.bad_values} not finite"
+        return text
+
+    def stored(self) -> dict[str, object]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -73,17 +75,13 @@ class Results:
 
     @classmethod
     def of(cls, probe: str, target: Target, cases: dict[str, Score]) -> "Results":
-        sfpi = target.sfpi_version()
-        simulator = target.simulator_version()
-        on = target.platform
+        on, sfpi, simulator = target.platform, target.sfpi_version(), target.simulator_version()
         return cls(probe, target.name, on.arch, on.board, on.grid, on.release, sfpi, simulator, cases)
 
     def save(self, folder: Path) -> None:
-        """A line for each case, so that a diff shows which ones changed."""
-        head = json.dumps({"format": FORMAT_VERSION, **vars(self), "cases": {}}).removesuffix("}}")
-        scores = {name: {k: v for k, v in asdict(s).items() if v is not None} for name, s in self.cases.items()}
-        lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(score)}" for name, score in scores.items())
-        write_text(folder / f"{self.probe}.json", f"{head}\n{lines}\n}}}}\n")
+        cases = {name: score.stored() for name, score in self.cases.items()}
+        stored = {"format": FORMAT_VERSION, **vars(self), "cases": cases}
+        write_text(folder / f"{self.probe}.json", json.dumps(stored, indent=1) + "\n")
 
 
 def load(path: Path) -> Results:
@@ -94,8 +92,10 @@ def load(path: Path) -> Results:
             stored.update(_board_of_format_1(stored["target"], CHIPS[stored["arch"]]))
         elif version != FORMAT_VERSION:
             raise TTPortError(f"{path} has format {version}, and this ttport reads {FORMAT_VERSION}: upgrade it")
-        cases = {name: Score(**score) for name, score in stored["cases"].items()}
-        return Results(**{**stored, "grid": stored["grid"] and tuple(stored["grid"]), "cases": cases})
+        stored["cases"] = {name: Score(**score) for name, score in stored["cases"].items()}
+        if stored["grid"]:
+            stored["grid"] = tuple(stored["grid"])
+        return Results(**stored)
     except (AttributeError, KeyError, TypeError):
         raise TTPortError(f"{path} is not a file of probe results") from None
 
@@ -110,16 +110,17 @@ RESULTS_FILE = Kind("a probe's results", _holds_results)
 
 def _board_of_format_1(target: str, chip: Chip) -> dict[str, object]:
     """It named no board. The simulator and the emulator then had every core, and the mock device the usual ones."""
-    grids = {"sim": chip.largest_grid, "emulator": chip.largest_grid, "mock": Platform(chip.name).grid}
+    grids = {Sim.name: chip.largest_grid, Emulator.name: chip.largest_grid, Mock.name: Platform(chip.name).grid}
     return {"board": chip.default_board, "grid": grids.get(target)}
 
 
 def load_set(path: Path) -> dict[str, Results]:
     """One results file, or a folder of them, by probe."""
-    found = [load(file) for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])]
-    if not found:
+    files = sorted(path.glob("*.json")) if path.is_dir() else [path]
+    if not files:
         raise TTPortError(f"{path} holds no probe results")
-    return {results.probe: results for results in sorted(found, key=lambda r: (len(r.probe), r.probe))}
+    found = sorted(map(load, files), key=lambda results: (len(results.probe), results.probe))  # P9 before P10
+    return {results.probe: results for results in found}
 
 
 def folder_name(target: Target) -> str:
@@ -137,98 +138,77 @@ def recordings(platform: Platform) -> dict[str, Results]:
     return load_set(RECORDINGS / folder_name(Sim(platform)))
 
 
-def digest(measured: Measurement) -> str:
-    values = measured.values
-    canonical = (
-        np.where(np.isnan(values), np.nan, values).astype("<f4") if values.dtype.kind == "f" else values.astype("<i8")
-    )
-    return hashlib.sha256(f"{values.shape} {measured.dtype}".encode() + canonical.tobytes()).hexdigest()[:16]
-
-
-@dataclass(frozen=True)
-class Emulated(Measurement):
-    ops: frozenset[str]
-    inexact: frozenset[str]
-
-
-def emulate(case: Case, platform: Platform) -> Emulated | str:
-    """The emulator's values or, as a word or a rule's id, why it gives none."""
-    device, ops = Emulator(platform).open(), set[str]()
-    try:
-        with (
-            emulator_as_ttnn(platform),
-            collecting_inexact() as inexact,
-            intercepted(api(device), lambda call: ops.add(call.op)),
-        ):
-            measured = case.run(device)
-        return Emulated(**vars(measured), ops=frozenset(ops), inexact=frozenset(call.op for call in inexact))
-    except DeviceDefectError as error:
-        return error.rule
-    except NotModelledError:
-        return "not modelled"
-    except RefusedError:
-        return "refused"
-    except Exception as error:  # the device's result is worth keeping, whatever the emulator lacks
-        return own_error(error, case.probe.path)
-
-
 def score(case: Case, raw: Raw, target: Target) -> Score:
-    if raw.measurement is None:
-        return Score(raw.failure, raw.message)
+    measured = raw.measurement
+    if measured is None:
+        return Score(raw.failure or BROKEN, raw.message)
     if not target.has_values:
-        return Score("not measured", "accepted; the mock device computes no values")
-    measured, emulated = raw.measurement, emulate(case, target.platform)
-    values, reference = measured.values, measured.reference
-    if values.shape != reference.shape:
-        message, raised = (
-            f"shape {values.shape}, not {reference.shape}",
-            emulated if isinstance(emulated, str) else None,
-        )
-        return Score("silently wrong", message, digest=digest(measured), emulator=raised)
+        return Score("not measured", f"accepted; the {target.name} device computes no values")
+    emulated = emulate(case, target.platform)
+    raised = emulated if isinstance(emulated, str) else None
+    if measured.values.shape != measured.reference.shape:
+        shapes = f"shape {measured.values.shape}, not {measured.reference.shape}"
+        return Score("silently wrong", shapes, emulator=raised, digest=measured.digest)
+    found = _against_reference(measured, case.tolerance)
+    found = replace(found, repeats=raw.repeats, emulator=raised, digest=measured.digest)
+    return _against_emulator(found, measured, emulated) if isinstance(emulated, Emulated) else found
 
-    bit_for_bit = {"emulator": emulated} if isinstance(emulated, str) else _against(measured, emulated)
-    judged = ~np.isnan(reference)
+
+def _against_reference(measured: Measurement, tolerance: float) -> Score:
+    judged = ~np.isnan(measured.reference)
     if not judged.any():
-        why = "the reference has no value but NaN"
-        return Score(NOT_JUDGED, why, repeats=raw.repeats, digest=digest(measured), **bit_for_bit)
-    values, reference = values[judged], reference[judged]
-    with np.errstate(over="ignore"):
-        nearest = Rig.rounded(reference, measured.dtype) if measured.dtype in ("float32", "bfloat16") else reference
-    errors = compare(values, np.where(np.isinf(nearest), nearest, reference))
-    acceptable = not errors.bad_values and errors.rrmse <= case.tolerance
+        return Score(NOT_JUDGED, "the reference has no value but NaN")
+    values, reference = measured.values[judged], measured.reference[judged]
+    nearest = reference
+    if measured.dtype in ("float32", "bfloat16"):
+        with np.errstate(over="ignore"):
+            nearest = Rig.rounded(reference, measured.dtype)
+    errors = compare(values, np.where(np.isinf(nearest), nearest, reference))  # past the format's range, inf is right
+
+    verdict: Verdict
+    if np.array_equal(values, nearest):
+        verdict = "exact"
+    elif not errors.bad_values and errors.rrmse <= tolerance:
+        verdict = "lossy"
+    else:
+        verdict = "silently wrong"
     bits = _SIGNIFICANT_BITS.get(measured.dtype)
+    max_ulps = ulps(values, reference, bits).max(initial=0) if bits else errors.max_error  # an integer's ULP is 1
     return Score(
-        "exact" if np.array_equal(values, nearest) else "lossy" if acceptable else "silently wrong",
+        verdict,
         pcc=round(errors.pcc, 7),
         rrmse=_short(errors.rrmse),
-        max_ulps=_short(ulps(values, reference, bits).max(initial=0) if bits else errors.max_error),
+        max_ulps=_short(max_ulps),
         bias=_short(errors.bias),
         bad_values=errors.bad_values or None,
-        repeats=raw.repeats,
-        digest=digest(measured),
-        **bit_for_bit,
     )
+
+
+def _against_emulator(found: Score, measured: Measurement, emulated: Emulated) -> Score:
+    """``found``, with how the emulator's values compare."""
+    if emulated.values.shape != measured.values.shape:
+        return replace(found, equal_to_emulator=0.0)
+    same = same_bits(emulated.values, measured.values)
+    ops = sorted(map(short_name, emulated.inexact or emulated.ops))
+    found = replace(found, equal_to_emulator=float(same.mean()) if same.size else 1.0, ops=" ".join(ops))
+    if not emulated.inexact:
+        return found
+    return replace(found, emulator_digest=emulated.digest, emulator_ulps=_distance(measured, emulated))
+
+
+def _distance(measured: Measurement, emulated: Emulated) -> float | None:
+    """The largest, in units of the last place of the largest value. None for integers."""
+    bits = _SIGNIFICANT_BITS.get(measured.dtype)
+    if bits is None:
+        return None
+    _, exponent = np.frexp(np.abs(measured.values).max())
+    last_place = 2.0 ** (exponent - bits)
+    return _short(compare(emulated.values, measured.values).max_error / last_place)
 
 
 def short_name(op: str) -> str:
     """Results name an op without its namespace."""
     return op.rpartition(".")[2]
-
-
-def _against(measured: Measurement, emulated: Emulated) -> dict[str, Any]:
-    if emulated.values.shape != measured.values.shape:
-        return {"equal_to_emulator": 0.0}
-    same = same_bits(emulated.values, measured.values)
-    found: dict[str, Any] = {
-        "equal_to_emulator": float(same.mean()) if same.size else 1.0,
-        "ops": " ".join(sorted(map(short_name, emulated.inexact or emulated.ops))),
-    }
-    if emulated.inexact:
-        found["emulator_digest"] = digest(emulated)
-        if bits := _SIGNIFICANT_BITS.get(measured.dtype):
-            unit = 2.0 ** (np.frexp(np.abs(measured.values).max())[1] - bits)
-            found["emulator_ulps"] = _short(compare(emulated.values, measured.values).max_error / unit)
-    return found
 
 
 def _short(figure: float) -> float | None:
@@ -237,10 +217,12 @@ def _short(figure: float) -> float | None:
 
 def differences(first: dict[str, Results], second: dict[str, Results]) -> Iterator[tuple[str, str, str, str]]:
     """Probe, case and both outcomes, wherever the verdict or any bit differs, in the probes that both sets have."""
-    for probe in (number for number in first if number in second):
-        ours, theirs = first[probe].cases, second[probe].cases
-        for name in {**ours, **theirs}:
-            a, b = ours.get(name), theirs.get(name)
-            if not (a and b and (a.verdict, a.digest) == (b.verdict, b.digest)):
-                remark = " (other bits)" if str(a) == str(b) else ""
-                yield probe, name, str(a or "absent"), f"{b or 'absent'}{remark}"
+    in_both = [probe for probe in first if probe in second]
+    for probe in in_both:
+        our_cases, their_cases = first[probe].cases, second[probe].cases
+        for name in our_cases | their_cases:
+            ours, theirs = our_cases.get(name), their_cases.get(name)
+            if ours and theirs and (ours.verdict, ours.digest) == (theirs.verdict, theirs.digest):
+                continue
+            remark = " (other bits)" if str(ours) == str(theirs) else ""
+            yield probe, name, str(ours or "absent"), f"{theirs or 'absent'}{remark}"

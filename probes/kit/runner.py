@@ -12,15 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from ttport.common.files import atomic_write
-from ttport.common.tensors import Device
 from ttport.probes.kit.probe import Case, Measurement, Probe, load, own_error
+from ttport.probes.kit.verdicts import BROKEN, Verdict
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError
-from ttport.targets import Target, close_device
+from ttport.targets import Device, Target, close_device
 from ttport.targets.child import ChildDiedError, ChildHungError, in_child, is_from_ttnn, summary
 from ttport.targets.scripts import provide_ttnn
 
 DEFAULT_PATIENCE = 600.0
-BROKEN = "broken"  # the probe's own code raised an error
 # The simulator's own gaps, which say nothing about the op. It lacks Wormhole's float32 path into the accumulator.
 _SIMULATOR_GAP = re.compile(r"(Unsupported|Unimplemented|Untested)Functionality|MissingSpecification|unpack_to_dst=0")
 
@@ -31,7 +30,7 @@ class Raw:
 
     measurement: Measurement | None = None
     repeats: bool = False
-    failure: str = ""
+    failure: Verdict | None = None
     message: str = ""
 
 
@@ -42,13 +41,15 @@ def raw_path(folder: Path, case: Case) -> Path:
 def save(path: Path, raw: Raw) -> None:
     fields = vars(raw.measurement) if raw.measurement else {}
     with atomic_write(path) as file:
-        np.savez(file, repeats=raw.repeats, failure=raw.failure, message=raw.message, **fields)
+        np.savez(file, repeats=raw.repeats, failure=raw.failure or "", message=raw.message, **fields)
 
 
 def read(path: Path) -> Raw:
     with np.load(path) as saved:
-        measured = Measurement(saved["values"], saved["reference"], str(saved["dtype"])) if "values" in saved else None
-        return Raw(measured, bool(saved["repeats"]), str(saved["failure"]), str(saved["message"]))
+        if "values" not in saved:
+            return Raw(failure=saved["failure"].item(), message=saved["message"].item())
+        measured = Measurement(saved["values"], saved["reference"], saved["dtype"].item())
+        return Raw(measured, repeats=saved["repeats"].item())
 
 
 def measure(
@@ -58,17 +59,19 @@ def measure(
     pending = []
     for probe in probes:
         for case in probe.cases.values():
-            if (path := raw_path(folder, case)).exists() and read(path).failure != BROKEN:
+            path = raw_path(folder, case)
+            if path.exists() and read(path).failure != BROKEN:
                 yield case
             else:
-                pending.append((probe.path, case))
+                pending.append(case)
     while pending:
-        results = in_child(_run_cases, target, [(path, case.name) for path, case in pending], patience=patience)
+        wanted = [(case.probe.path, case.name) for case in pending]
+        results = in_child(_run_cases, target, wanted, patience=patience)
         next(results)  # a device that does not open is no case's fault
         for raw in _until_death(results):
             if not pending:  # it died while closing the device
                 break
-            _, case = pending.pop(0)
+            case = pending.pop(0)
             save(raw_path(folder, case), raw)
             yield case
 
@@ -79,15 +82,17 @@ def _until_death(results: Iterator[Raw]) -> Iterator[Raw]:
     except ChildHungError as error:
         yield Raw(failure="hung", message=str(error))
     except ChildDiedError as error:
-        yield Raw(failure="not measured" if _SIMULATOR_GAP.search(str(error)) else "crashed", message=str(error))
+        is_gap = _SIMULATOR_GAP.search(str(error))
+        yield Raw(failure="not measured" if is_gap else "crashed", message=str(error))
 
 
-def _run_cases(target: Target, wanted: list[tuple[Path, str]]) -> Iterator[Raw | None]:
+def _run_cases(target: Target, wanted: list[tuple[Path, str]]) -> Iterator[Raw]:
+    """An empty result, once the device is open, and then one for each case."""
     device = target.open()  # first, so that a probe's own "import ttnn" gives this target
     if not target.runs_real_ttnn:
         provide_ttnn(target)
     probes = {path: load(path) for path in {path for path, _ in wanted}}
-    yield None
+    yield Raw()
     for path, name in wanted:
         if name in probes[path].cases:
             yield run_case(probes[path].cases[name], device)

@@ -30,6 +30,7 @@ from ttport.common.tensors import download
 from ttport.emulator.events import collecting_inexact
 from ttport.probes import Rig
 from ttport.probes.kit import references, results, runner
+from ttport.probes.kit.emulation import emulate
 from ttport.probes.kit.probe import built_in
 from ttport.rules.catalogue import RULES
 from ttport.rules.errors import BadInputError, TTPortError
@@ -365,7 +366,7 @@ def test_a_rule_fires_in_the_emulator_and_not_on_its_remedy(rule):
     device = Emulator(platform).open()
     case = built_in()[rule.probe].cases[rule.case]
     if rule.in_emulator in ("refuses too", "does not model the op"):
-        assert results.emulate(case, platform) == {"refuses too": "refused"}.get(rule.in_emulator, "not modelled")
+        assert emulate(case, platform) == {"refuses too": "refused"}.get(rule.in_emulator, "not modelled")
     elif rule.ops or rule.in_emulator == "warns":
         assert rule.id in rules_broken_by(lambda: case.run(device), device)
     else:  # no one call shows it, so the emulator's values must
