@@ -18,12 +18,15 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Literal, TypeVar
 
 from ttport.rules.errors import TTPortError
 
+Item = TypeVar("Item")
+_Ending = tuple[Literal["end", "error"], Exception | None]  # a child's last message
 GRACE = 30.0  # seconds in which a child may close its device, before it is killed
 _NOTICEABLE = 3.0  # seconds of waiting after which the user is told why
+_LONGEST_SUMMARY = 300
 _SAY_UNLESS_DONE = (
     "import select, sys\nif not select.select([0], [], [], float(sys.argv[1]))[0]: print(sys.argv[2], file=sys.stderr)"
 )
@@ -55,11 +58,11 @@ class ChildHungError(TTPortError):
 
 
 def in_child(
-    generate: Callable[..., Iterator[Any]],
-    *arguments: Any,
+    generate: Callable[..., Iterator[Item]],
+    *arguments: object,
     patience: float | None = None,
     report: Callable[[str], None] | None = None,
-) -> Iterator[Any]:
+) -> Iterator[Item]:
     """Yield what ``generate(*arguments)`` yields in a fresh process, waiting ``patience`` seconds for each item.
 
     With ``report``, ``generate`` gets a function of that name whose calls are passed back to it.
@@ -122,7 +125,11 @@ def announced_if_slow(message: str) -> Iterator[None]:
 
 
 def _serve(
-    sender: Connection, log: Path, generate: Callable[..., Iterator[Any]], arguments: tuple[Any, ...], reports: bool
+    sender: Connection,
+    log: Path,
+    generate: Callable[..., Iterator[object]],
+    arguments: tuple[object, ...],
+    reports: bool,
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     this_process.is_child, this_process.users_stderr = True, os.dup(2)
@@ -145,15 +152,15 @@ def _serve(
         os._exit(0)  # only a card's driver needs the exit handlers, which take seconds
 
 
-def _send_items(sender: Connection, generate: Callable[[], Iterator[Any]]) -> tuple[str, Exception | None]:
-    """Returns the last message."""
+def _send_items(sender: Connection, generate: Callable[[], Iterator[object]]) -> _Ending:
     try:
         for item in generate():
             sender.send(("item", item))
     except (TTPortError, OSError) as error:
         return "error", error
     except Exception as error:
-        return "error", TTPortError(f"ttnn: {summary(error)}" if is_from_ttnn(error) else traceback.format_exc())
+        message = f"ttnn: {summary(error)}" if is_from_ttnn(error) else traceback.format_exc()
+        return "error", TTPortError(message)
     return "end", None
 
 
@@ -183,14 +190,19 @@ def is_from_ttnn(error: Exception) -> bool:
 
 def summary(error: Exception) -> str:
     """One line of an exception from ttnn, without its source path and C++ backtrace."""
-    text = re.split(r"backtrace:|\nLocation: ", str(error))[0].split("info:")[-1]
-    return " ".join(re.sub(r"(?<!\w)/\S+/", "", text).split())[:300] or type(error).__name__
+    before_trace = re.split(r"backtrace:|\nLocation: ", str(error))[0]
+    message = before_trace.split("info:")[-1]
+    without_folders = re.sub(r"(?<!\w)/\S+/", "", message)
+    line = " ".join(without_folders.split())
+    return line[:_LONGEST_SUMMARY] or type(error).__name__
 
 
 def _last_words(log: Path, exit_code: int | None) -> str:
-    if errors := re.findall(r"\[\d+\] ERROR: (.*)", log.read_text(errors="replace")):
+    output = log.read_text(errors="replace")
+    if errors := re.findall(r"\[\d+\] ERROR: (.*)", output):
         return f"the simulator stopped: {errors[-1]}"
-    with contextlib.suppress(ValueError):
-        return f"the device process died of {signal.Signals(-(exit_code or 0)).name}"
-    last_line = (log.read_text(errors="replace").strip().splitlines() or ["no message"])[-1]
-    return f"the device process exited with status {exit_code}: {last_line}"
+    with contextlib.suppress(ValueError):  # unless the code is minus a signal's number
+        cause = signal.Signals(-(exit_code or 0))
+        return f"the device process died of {cause.name}"
+    lines = output.strip().splitlines() or ["no message"]
+    return f"the device process exited with status {exit_code}: {lines[-1]}"
