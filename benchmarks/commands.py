@@ -1,11 +1,10 @@
 """Each command as a new process, beside a script that does its job or, failing that, only imports."""
 
-import functools
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.inputs import data
@@ -13,6 +12,7 @@ from benchmarks.timing import Row, seconds
 from ttport.common.images import sample_photo
 
 HEADERS = ("command", "time", "peer", "time over the peer's")
+_LONG_RUN = 20  # seconds
 _DETR = f"""
 from transformers import pipeline
 print(pipeline("object-detection", "facebook/detr-resnet-50")({str(sample_photo())!r}))
@@ -43,15 +43,21 @@ PEER_OF = {
 
 
 def python(*arguments: str, cold: bool = False) -> float:
-    """The quicker of two runs. Where one takes over 20 s, warming up would change too little to wait for."""
-    times: list[float] = []
-    while len(times) < (1 if cold else 2) and sum(times) < 20:
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "empty.py").touch()
-            options = {"cwd": folder, "env": os.environ | ({"NUMBA_CACHE_DIR": folder} if cold else {})}
-            run = functools.partial(subprocess.run, [sys.executable, *arguments], capture_output=True, **options)
-            times.append(seconds(functools.partial(run, check=True)))
-    return min(times)
+    """The quicker of two runs. After a long one, warming up would change too little to wait for."""
+    first = _one_run(arguments, cold)
+    if cold or first >= _LONG_RUN:
+        return first
+    return min(first, _one_run(arguments, cold))
+
+
+def _one_run(arguments: Sequence[str], cold: bool) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "empty.py").touch()
+        environment = dict(os.environ)
+        if cold:
+            environment["NUMBA_CACHE_DIR"] = folder
+        command = [sys.executable, *arguments]
+        return seconds(lambda: subprocess.run(command, capture_output=True, check=True, cwd=folder, env=environment))
 
 
 def rows(jobs: list[str]) -> Iterator[Row]:

@@ -52,5 +52,6 @@ def peak_bytes(run: Run) -> int:
 def rows(jobs: list[str]) -> Iterator[Row]:
     for job in jobs:
         runs = {"usual": JOBS[job](1), "tenfold": JOBS[job](10)}
-        times, peaks = best_times(runs, rounds=2), {size: peak_bytes(run) for size, run in runs.items()}
-        yield job, *(f"{measured['tenfold'] / measured['usual']:.1f}x" for measured in (times, peaks))
+        times = best_times(runs, rounds=2)
+        peaks = {size: peak_bytes(run) for size, run in runs.items()}
+        yield job, f"{times['tenfold'] / times['usual']:.1f}x", f"{peaks['tenfold'] / peaks['usual']:.1f}x"

@@ -64,9 +64,11 @@ def decode_calls(batch: int, classes: int, count: int) -> Calls:
 
 
 def plain_collate(targets: list[dict[str, torch.Tensor]], key: str, slots: int) -> tuple[torch.Tensor, torch.Tensor]:
-    batch, valid = torch.zeros(len(targets), slots, *targets[0][key].shape[1:]), torch.zeros(len(targets), slots) > 0
+    batch = torch.zeros(len(targets), slots, *targets[0][key].shape[1:])
+    valid = torch.zeros(len(targets), slots) > 0
     for image, target in enumerate(targets):
-        batch[image, : len(target[key])], valid[image, : len(target[key])] = target[key], True
+        batch[image, : len(target[key])] = target[key]
+        valid[image, : len(target[key])] = True
     return batch, valid
 
 

@@ -20,4 +20,6 @@ def port_arguments(model: str) -> tuple[str, str | None]:
         from tests.support import seeded_rf_detr
 
         return model, str(seeded_rf_detr.write(Path(scratch().name)))
-    return model, str(data() / "ssd" / f"{model}-320") if "face" in model else None
+    if model.startswith("ultraface"):
+        return model, str(data() / "ssd" / f"{model}-320")
+    return model, None

@@ -3,17 +3,17 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import Row, against_the_simulator, timed_on
-from ttport.common.conv import Conv2d, FeatureMap
+from benchmarks.timing import Row, Timed, against_the_simulator, timed_on
+from ttport.common.conv import Conv2d
+from ttport.common.feature_map import FeatureMap
 from ttport.common.grid_sample import grid_sample
 from ttport.common.norm import GroupNorm, LayerNorm, softmax
 from ttport.common.pool import max_pool2d
-from ttport.common.tensors import Device, Tensor, download, upload
-from ttport.targets import api, open_device
+from ttport.common.tensors import download, upload
+from ttport.targets import Device, Target, Tensor, api
 
 HEADERS = ("op family", "small", "large", "same bits")
 Run = Callable[[], Tensor]
@@ -79,7 +79,7 @@ def selection(op: str, *arguments: int) -> Callable[[Inputs], Run]:
     return prepare
 
 
-def on_rows(op: str, *arguments: Any, dtype: str = "bfloat16", **options: Any) -> Callable[[Inputs], Run]:
+def on_rows(op: str, *arguments: object, dtype: str = "bfloat16", **options: object) -> Callable[[Inputs], Run]:
     return lambda x: functools.partial(getattr(x.ttnn, op), x.rows(dtype), *arguments, **options)
 
 
@@ -110,11 +110,11 @@ JOBS: dict[str, Callable[[Inputs], Run]] = {
 }
 
 
-def both_sizes(target: str, release: str, jobs: list[str]) -> Iterator[tuple[float, np.ndarray]]:
-    device = open_device(target, release=release)
+def both_sizes(target: Target, jobs: list[str]) -> Iterator[Timed]:
+    device = target.open()
     for job, side in itertools.product(jobs, (12, 76)):
         time, result = timed_on(target, JOBS[job](Inputs(device, side)))
-        yield time, download(result)
+        yield time, [download(result)]
 
 
 def rows(jobs: list[str]) -> Iterator[Row]:

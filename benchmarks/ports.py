@@ -1,23 +1,23 @@
 """Whole ports on the emulator against ttsim, from a photo in memory to the outputs on the host."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from benchmarks.inputs import port_arguments
-from benchmarks.timing import Row, against_the_simulator, timed_on
+from benchmarks.timing import Row, Timed, against_the_simulator, timed_on
 from ttport.common.images import load_image, sample_photo
 from ttport.models import load_port
 from ttport.models.run import Session
-from ttport.targets import open_device
+from ttport.targets import Target
 
 HEADERS = ("port", "--size", "ttsim", "emulator", "ratio", "same bits")
 JOBS = {"detr": 96, "ultraface-slim": None, "ultraface-rfb": None, "rf-detr": 112}
 
 
-def one_photo(target: str, release: str, model: str) -> Iterator[tuple[float, Any]]:
-    session = Session(load_port(*port_arguments(model), JOBS[model]), open_device(target, release=release))
+def one_photo(target: Target, model: str) -> Iterator[Timed]:
+    session = Session(load_port(*port_arguments(model), JOBS[model]), target.open())
     photo = load_image(sample_photo())
-    yield timed_on(target, lambda: session(photo).outputs)
+    time, result = timed_on(target, lambda: session(photo))
+    yield time, list(result.outputs.values())
 
 
 def rows(jobs: list[str]) -> Iterator[Row]:

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ttport.targets import resolve
+from ttport.targets import Emulator, Target, resolve
 from ttport.targets.child import in_child
 
 Row = tuple[object, ...]
+Value = TypeVar("Value")
+Timed = tuple[float, list[np.ndarray]]  # seconds, and the results
+_SHORTEST_ROUND = 0.02  # seconds; a quicker call is repeated
 
 
 def seconds(call: Callable[[], object], repeats: int = 1) -> float:
@@ -23,7 +26,7 @@ def best_times(calls: Mapping[str, Callable[[], object]], rounds: int = 5) -> di
     """Each call's best round, after a warm-up. Calls take turns, so that a busy moment hurts them alike."""
     for call in calls.values():
         call()
-    repeats = {name: max(1, int(0.02 / seconds(call))) for name, call in calls.items()}
+    repeats = {name: max(1, int(_SHORTEST_ROUND / seconds(call))) for name, call in calls.items()}
     measured = [{name: seconds(call, repeats[name]) for name, call in calls.items()} for _ in range(rounds)]
     return {name: min(times[name] for times in measured) for name in calls}
 
@@ -38,16 +41,19 @@ class Race(NamedTuple):
         return self.simulator / self.emulator
 
 
-def timed_on(target: str, run: Callable[[], Any]) -> tuple[float, Any]:
+def timed_on(target: Target, run: Callable[[], Value]) -> tuple[float, Value]:
     """A first call compiles kernels and prepares weights. Then ttsim, which waits for each op, is timed once."""
     result = run()
-    return best_times({target: run})[target] if target == "emulator" else seconds(run), result
+    if target.runs_real_ttnn:
+        return seconds(run), result
+    return best_times({"run": run})["run"], result
 
 
-def against_the_simulator(measure: Callable[..., Iterator[tuple[float, Any]]], job: object) -> Iterator[Race]:
-    """``measure(target, release, job)`` yields times and results. Each side gets a new process."""
-    release = resolve("sim").platform.release
-    sides = [list(in_child(measure, target, release, job)) for target in ("sim", "emulator")]
-    for (slow, theirs), (fast, ours) in zip(*sides, strict=True):
-        pairs = [(ours[name], theirs[name]) for name in theirs] if isinstance(theirs, dict) else [(ours, theirs)]
-        yield Race(slow, fast, all(np.array_equal(*pair) for pair in pairs))
+def against_the_simulator(measure: Callable[[Target, Value], Iterator[Timed]], job: Value) -> Iterator[Race]:
+    """Each side gets a new process."""
+    simulator = resolve("sim")
+    simulated = list(in_child(measure, simulator, job))
+    emulated = list(in_child(measure, Emulator(simulator.platform), job))
+    for (slow, theirs), (fast, ours) in zip(simulated, emulated, strict=True):
+        same_bits = all(np.array_equal(*pair) for pair in zip(ours, theirs, strict=True))
+        yield Race(slow, fast, same_bits)
