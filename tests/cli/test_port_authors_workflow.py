@@ -21,6 +21,7 @@ from ttport.models import load_port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.targets import Sim, open_device, resolve
+from ttport.targets.calls import intercepted
 from ttport.verify import compare_layers
 from ttport.verify.replay import recording
 from ttport.verify.replay.differences import replay_ops
@@ -93,18 +94,16 @@ def test_every_layer_of_the_kits_ports_is_matched_and_within_the_limit(model, de
     assert len(found.unmatched) <= 5
 
 
-def test_a_device_defect_is_saved_as_a_script(tmp_path, monkeypatch):
-    port, photo, usual = PlantedPort(), load_image(sample_photo()), emulator.conv2d
+def test_a_device_defect_is_saved_as_a_script(tmp_path):
+    port, photo = PlantedPort(), load_image(sample_photo())
 
-    def defective(**options):
-        result, prepared = usual(**options)
-        return emulator.multiply(result, 1.01), prepared
+    def defect(call):
+        call.first_result.overwrite(2 * call.first_result.values)
 
     session, target, script = Session(port, open_device("emulator")), resolve("emulator"), tmp_path / "op.py"
     sound = replay_ops(port, recording.record(emulator, lambda: session(photo)), target, photo, script)
     assert (sound.differing, sound.first, script.exists()) == (0, None, False)
-    with monkeypatch.context() as patch:
-        patch.setattr(emulator, "conv2d", defective)
+    with intercepted(emulator, defect, ["conv2d"]):
         calls = recording.record(emulator, lambda: session(photo))
     found = replay_ops(port, calls, target, photo, script)
     assert (found.ops, found.differing) == (sound.ops, 1)

@@ -48,7 +48,9 @@ def test_every_op_of_a_port_has_the_emulators_bits(model, request):
         photo = request.getfixturevalue("data") / "coco" / "images" / "000000005001.jpg"
     calls, simulated = in_child(recorded_run, arguments, photo)
     session = Session(load_port(*arguments), open_device("emulator", release="0.76.0"))
-    shares = recording.replay(calls, lambda: session(load_image(photo)))
+    replayed = recording.replay(calls, lambda: session(load_image(photo)))
+    assert replayed.skipped == []
+    shares = replayed.compared
     print(len(shares), "ops:", dict(collections.Counter(op for op, _ in shares)))
     assert [(number, *share) for number, share in enumerate(shares) if share[1] < 1] == []
     np.testing.assert_equal(session(load_image(photo)).outputs, simulated.outputs)
