@@ -1,5 +1,6 @@
 """``ttport eval``."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -30,32 +31,37 @@ def evaluate(
     from ttport.common.files import check_folder
     from ttport.models.run import Job
     from ttport.targets import resolve
-    from ttport.verify.evaluation.coco import METRICS, DataSet, average_precisions
+    from ttport.verify.evaluation.average_precision import average_precisions
+    from ttport.verify.evaluation.coco import DataSet
     from ttport.verify.evaluation.run import detect_all
 
     chosen = resolve(target, arch, release, board, grid, device_id).with_values()
     check_folder(out)
     job = Job.of(model, weights, size, precision)
     port = job.load()
-    data, pairs = DataSet.read(annotations, port.labels, images), {}
+    data = DataSet.read(annotations, port.labels, images)
+    pairs = {}
     stated = {photo.path: photo.size for photo in data.photos}
     with progress(len(stated)) as shown:
-        for path, outcome in detect_all(job, port, chosen, list(stated), out, scheduler, unrelated=[annotations]):
+        for path, result in detect_all(job, port, chosen, list(stated), out, scheduler, unrelated=[annotations]):
             shown.advance(path.name)
-            if isinstance(outcome, TTPortError):
-                complain(outcome)
-            elif stated[path] not in (None, outcome.size):
-                complain(f"{path} is {outcome.size} when upright, but its boxes are for {stated[path]}")
+            if isinstance(result, TTPortError):
+                complain(result)
+            elif stated[path] not in (None, result.size):
+                complain(f"{path} is {result.size} when upright, but its boxes are for {stated[path]}")
             else:
-                pairs[path] = outcome
-    if done := [photo for photo in data.photos if photo.path in pairs]:
+                pairs[path] = result
+    done = [photo for photo in data.photos if photo.path in pairs]
+    if done:
         ours = average_precisions(done, data.labels, [pairs[photo.path].port for photo in done])
         theirs = average_precisions(done, data.labels, [pairs[photo.path].original for photo in done])
         print(f"{printable(model)} on {chosen}, {len(done)} of {len(data.photos)} photos\n")
-        rows = [
-            (name, f"{ours[name]:.2f}", f"{theirs[name]:.2f}", f"{ours[name] - theirs[name]:+.2f}") for name in METRICS
-        ]
-        print_table(rows, ("", "port", "original", "difference"))
+        _print_metrics(ours, theirs)
     if data.unknown:
         print(f"\nLeft out, as the model has no such label: {printable(', '.join(data.unknown))}")
-    raise typer.Exit(int(len(done) < len(data.photos)))
+    raise typer.Exit(1 if len(done) < len(data.photos) else 0)
+
+
+def _print_metrics(ours: Mapping[str, float], theirs: Mapping[str, float]) -> None:
+    rows = [(name, f"{ours[name]:.2f}", f"{theirs[name]:.2f}", f"{ours[name] - theirs[name]:+.2f}") for name in ours]
+    print_table(rows, ("", "port", "original", "difference"))

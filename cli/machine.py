@@ -1,7 +1,7 @@
 """``ttport doctor`` and ``ttport setup``."""
 
 import importlib.util
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -9,33 +9,47 @@ from ttport.cli import options
 from ttport.cli.terminal import print_table, printable
 from ttport.rules.errors import TTPortError
 
-_EXTRAS = {
-    "reference": (
+
+class _Extra(NamedTuple):
+    name: str
+    purpose: str
+    modules: tuple[str, ...]
+
+
+_EXTRAS = (
+    _Extra(
+        "reference",
         "verify, eval, tune and new",
         ("torch", "torchvision", "transformers", "timm", "onnx", "onnxruntime", "cv2"),
     ),
-    "augment": ("verify --augment", ("kornia", "yaml")),
-    "cluster": ("eval --scheduler", ("distributed",)),
-}
+    _Extra("augment", "verify --augment", ("kornia", "yaml")),
+    _Extra("cluster", "eval --scheduler", ("distributed",)),
+)
 
 
 def doctor(arch: options.Arch = None, board: options.Board = None) -> None:
     """Say which targets work here, and what each lacks."""
     from ttport.targets import TARGETS, resolve
 
-    rows, chip = [], resolve("emulator", arch, board=board).platform.chip
+    chip = resolve("emulator", arch, board=board).platform.chip
+    rows = []
     for name, kind in TARGETS.items():
         lacks = kind.missing(chip)
         if lacks:
-            rows += [(name, "missing", lacks[0]), *(("", "", lack) for lack in lacks[1:])]
-            continue
-        rows.append((name, "ready", resolve(name, arch, board=board).about()))
-    for extra, (purpose, modules) in _EXTRAS.items():
-        if absent := ", ".join(module for module in modules if importlib.util.find_spec(module) is None):
-            rows.append((f"[{extra}]", "missing", f'for {purpose}; lacks {absent}: pip install ".[{extra}]"'))
+            rows.append((name, "missing", lacks[0]))
+            rows += [("", "", lack) for lack in lacks[1:]]
         else:
-            rows.append((f"[{extra}]", "ready", f"for {purpose}"))
+            rows.append((name, "ready", resolve(name, arch, board=board).about()))
+    rows += [_extras_row(extra) for extra in _EXTRAS]
     print_table(rows)
+
+
+def _extras_row(extra: _Extra) -> tuple[str, str, str]:
+    title = f"[{extra.name}]"
+    absent = [module for module in extra.modules if importlib.util.find_spec(module) is None]
+    if absent:
+        return title, "missing", f'for {extra.purpose}; lacks {", ".join(absent)}: pip install ".{title}"'
+    return title, "ready", f"for {extra.purpose}"
 
 
 def setup(

@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import typer
 
-from ttport.cli import check, detect, evaluate, machine, new, probe, run, tune, verify
+from ttport.cli import bench, check, detect, evaluate, machine, new, probe, run, tune, verify
 from ttport.cli.terminal import complain
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
+
+_COULD_NOT_RUN = 2  # an exit status; 1 is for a check that fails
 
 app = typer.Typer(
     help="Port object detectors to Tenstorrent's TT-NN, with a bit-exact emulator in place of a card.",
@@ -24,14 +26,15 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "check": check.check,
     "tune": tune.tune,
     "eval": evaluate.evaluate,
-    "bench": check.bench,
+    "bench": bench.bench,
     "run": run.run,
     "probe": probe.probe,
     "doctor": machine.doctor,
     "setup": machine.setup,
 }
 for name, command in _COMMANDS.items():
-    app.command(name, context_settings={"allow_interspersed_args": name != "run"})(command)  # a script has its own
+    options_go_first = command is run.run  # what follows a script is its own
+    app.command(name, context_settings={"allow_interspersed_args": not options_go_first})(command)
 
 
 def main() -> None:
@@ -45,12 +48,12 @@ def main() -> None:
         from ttport.targets.source_lines import users_line
 
         complain(f"{error}\n  at {users_line(traceback.extract_tb(error.__traceback__))}")
-        sys.exit(2)
+        sys.exit(_COULD_NOT_RUN)
     except (TTPortError, OSError, MemoryError) as error:
         complain(str(error) or "out of memory")
-        sys.exit(2)
+        sys.exit(_COULD_NOT_RUN)
     except RuntimeError as error:
         if "no locator available" not in str(error):  # Numba's words
             raise
         complain("no cache folder is writable, for the compiled kernels: set NUMBA_CACHE_DIR to one that is")
-        sys.exit(2)
+        sys.exit(_COULD_NOT_RUN)

@@ -24,7 +24,8 @@ def new(
         raise TTPortError(f"{folder} exists already")
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        (draft := Path(scratch, name)).mkdir()
+        draft = Path(scratch, name)
+        draft.mkdir()
         for template in Path(__file__).with_name("templates").glob("*.txt"):
             text = template.read_text("utf-8").replace("__Name__", class_name).replace("__name__", name)
             (draft / template.stem.replace("NAME", name)).write_text(text, "utf-8")

@@ -15,7 +15,7 @@ _REPORT_OPENING = re.compile(rb"<!doctype html>.*default-src 'none'; img-src dat
 def _holds_detections(path: Path) -> bool:
     stored = read_json(path)
     if not isinstance(stored, list):
-        return stored == {}
+        return isinstance(stored, dict) and not stored
     return all(isinstance(row, dict) and row.keys() == _DETECTION_KEYS for row in stored)
 
 

@@ -11,14 +11,14 @@ from ttport.rules.errors import TTPortError
 
 if TYPE_CHECKING:
     from ttport.probes import Probe
-    from ttport.probes.kit.results import Results
+    from ttport.probes.kit.results import Results, Score
     from ttport.targets import Target
+
+_MESSAGE_WIDTH = 70
 
 
 def probe(
-    probes: Annotated[
-        list[str] | None, typer.Argument(help="Numbers such as P9, or files. Default: all twelve.")
-    ] = None,
+    probes: Annotated[list[str] | None, typer.Argument(help="Numbers such as P9, or files. Default: all.")] = None,
     target: options.Target = None,
     arch: options.Arch = None,
     release: options.Release = None,
@@ -61,9 +61,8 @@ def probe(
 
 def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, keep_outputs: bool) -> None:
     from ttport.probes.kit import campaign
-    from ttport.probes.kit.results import folder_name, recordings
+    from ttport.probes.kit.results import folder_name
     from ttport.probes.kit.verdicts import BROKEN, NOT_JUDGED
-    from ttport.rules.platforms import Platform
 
     folder = out / folder_name(target)
     with progress(sum(len(probe.cases) for probe in probes)) as shown:
@@ -71,29 +70,46 @@ def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, kee
         results = campaign.run(
             probes, target, folder, patience=timeout, keep_outputs=keep_outputs, on_case=shown.advance
         )
-    rows = [
-        (
-            number,
-            name,
-            score,
-            score.emulator or "" if score.equal_to_emulator is None else f"{score.equal_to_emulator:.2%}",
-            score.message if score.verdict == BROKEN else (score.message or "")[:70],
-        )
-        for number, found in results.items()
-        for name, score in found.cases.items()
-    ]
+    rows = []
+    verdicts = set()
+    for number, found in results.items():
+        for name, score in found.cases.items():
+            rows.append((number, name, score, _emulators_bits(score), _message(score)))
+            verdicts.add(score.verdict)
     print_table(rows, ("probe", "case", "verdict", "emulator's bits", ""))
     print(f"\nResults from {target} are in {printable(folder)}")
-    if target.name == "card":
-        nearest = Platform(target.platform.arch, target.platform.followed_release)
-        simulated = recordings(nearest)
-        if simulated.keys() & results.keys():
-            print(f"\nAgainst the simulator's recordings ({nearest}):")
-            if nearest.grid != target.platform.grid:
-                print("The card has another grid, so ops that ttnn splits by it may have other bits.")
-            _show_differences(simulated, results, ["simulator", "card"])
-    if any(score.verdict in (BROKEN, NOT_JUDGED) for found in results.values() for score in found.cases.values()):
+    if target.is_silicon:
+        _compare_with_simulator(results, target)
+    if verdicts & {BROKEN, NOT_JUDGED}:
         raise typer.Exit(1)
+
+
+def _emulators_bits(score: "Score") -> str:
+    if score.equal_to_emulator is None:
+        return score.emulator or ""
+    return f"{score.equal_to_emulator:.2%}"
+
+
+def _message(score: "Score") -> str:
+    """Whole if the probe itself is broken, as its author needs it."""
+    from ttport.probes.kit.verdicts import BROKEN
+
+    message = score.message or ""
+    return message if score.verdict == BROKEN else message[:_MESSAGE_WIDTH]
+
+
+def _compare_with_simulator(results: dict[str, "Results"], target: "Target") -> None:
+    from ttport.probes.kit.results import recordings
+    from ttport.rules.platforms import Platform
+
+    nearest = Platform(target.platform.arch, target.platform.followed_release)
+    simulated = recordings(nearest)
+    if not simulated.keys() & results.keys():
+        return
+    print(f"\nAgainst the simulator's recordings ({nearest}):")
+    if nearest.grid != target.platform.grid:
+        print("The card has another grid, so ops that ttnn splits by it may have other bits.")
+    _show_differences(simulated, results, ["simulator", "card"])
 
 
 def _show_differences(first: dict[str, "Results"], second: dict[str, "Results"], titles: list[str]) -> None:
@@ -116,7 +132,8 @@ def _check(probes: list["Probe"]) -> None:
     found = []
     with progress(len(probes)) as shown:
         for probe in probes:
-            found += [f"{probe.number} ({on}) {text}" for on in PLATFORMS for text in audit.problems(probe, on)]
+            for platform in PLATFORMS:
+                found += [f"{probe.number} ({platform}) {text}" for text in audit.problems(probe, platform)]
             shown.advance(probe.number)
     if not found and report.in_checkout():
         found = [f"{path} is stale: run ttport probe --report" for path in report.stale_pages()]

@@ -6,18 +6,19 @@ Only ``--tt-target`` changes anything else: ``import ttnn`` then gives that targ
 import argparse
 import sys
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 from ttport.rules.errors import TTPortError
 
 if TYPE_CHECKING:
-    from ttport.targets import Target
+    from ttport.targets import Device, Target
 
 # tt-metal's conftest.py declares --tt-arch too, and pytest refuses a second declaration. So ours has another name,
 # to which the command line is rewritten.
-_ARCH, _OUR_ARCH = "--tt-arch", "--ttport-arch"
+_ARCH = "--tt-arch"
+_OUR_ARCH = "--ttport-arch"
 _METAL_ARCHS = {"wormhole": "wormhole_b0"}
 
 
@@ -49,12 +50,17 @@ def _provide_ttnn(options: argparse.Namespace) -> None:
         raise pytest.UsageError(str(error)) from None
 
 
+def _with_our_arch(word: str) -> str:
+    option, equals, value = word.partition("=")
+    return f"{_OUR_ARCH}{equals}{value}" if option == _ARCH else word
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, object, None]:
     """Before the conftests, as they may import ttnn; and after them, as they may take ``--tt-arch`` too."""
-    args[:] = [word.replace(_ARCH, _OUR_ARCH, 1) if word.partition("=")[0] == _ARCH else word for word in args]
+    args[:] = [_with_our_arch(word) for word in args]
     options = parser.parse_known_args(args)
     early_config.known_args_namespace.file_or_dir = options.file_or_dir  # the arch was taken for a path
     if options.tt_target:
@@ -78,7 +84,7 @@ def tt_target(pytestconfig: pytest.Config) -> "Target":
 
 
 @pytest.fixture(scope="module")
-def tt_device(tt_target: "Target", pytestconfig: pytest.Config) -> Iterator[Any]:
+def tt_device(tt_target: "Target", pytestconfig: pytest.Config) -> Iterator["Device"]:
     """That target, opened in this process."""
     from ttport.targets import close_device
 
@@ -94,21 +100,24 @@ class _MetalFixtures:
     """A conftest's fixtures of these names come first, as pytest has it for any plugin."""
 
     @pytest.fixture
-    def device_params(self, request: pytest.FixtureRequest) -> dict[str, Any]:
+    def device_params(self, request: pytest.FixtureRequest) -> dict[str, object]:
         """Where the dispatch cores lie is left to ttnn."""
         return {key: value for key, value in getattr(request, "param", {}).items() if "dispatch_core" not in key}
 
     @pytest.fixture
-    def device(self, tt_target: "Target", device_params: dict[str, Any]) -> Iterator[Any]:
+    def device(self, tt_target: "Target", device_params: dict[str, object]) -> Iterator["Device"]:
         ttnn = sys.modules["ttnn"]
         device_id = tt_target.alone().device_id if tt_target.device_id else 0
-        yield (device := ttnn.open_device(device_id=device_id, **device_params))
+        device = ttnn.open_device(device_id=device_id, **device_params)
+        yield device
         ttnn.close_device(device)
 
     @pytest.fixture
-    def mesh_device(self, request: pytest.FixtureRequest, device_params: dict[str, Any]) -> Iterator[Any]:
+    def mesh_device(self, request: pytest.FixtureRequest, device_params: dict[str, object]) -> Iterator["Device"]:
         """Its parameter is a number of chips or a shape; the default is ``--tt-chips``."""
-        ttnn, shape = sys.modules["ttnn"], getattr(request, "param", request.config.option.tt_chips)
+        ttnn = sys.modules["ttnn"]
+        shape = getattr(request, "param", request.config.option.tt_chips)
         sides = (1, shape) if isinstance(shape, int) else shape
-        yield (device := ttnn.open_mesh_device(ttnn.MeshShape(*sides), **device_params))
+        device = ttnn.open_mesh_device(ttnn.MeshShape(*sides), **device_params)
+        yield device
         ttnn.close_mesh_device(device)

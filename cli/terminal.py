@@ -11,8 +11,10 @@ from ttport.common.text import printable as printable
 def print_table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
     from tabulate import tabulate
 
-    cells, style = [[*map(printable, row)] for row in rows], "simple" if headers else "plain"
-    print(tabulate(cells, [*map(printable, headers)], style, disable_numparse=True))
+    cells = [[printable(cell) for cell in row] for row in rows]
+    titles = [printable(header) for header in headers]
+    style = "simple" if headers else "plain"
+    print(tabulate(cells, titles, style, disable_numparse=True))
 
 
 def complain(error: object) -> None:
@@ -25,10 +27,11 @@ class Progress(NamedTuple):
     resize: Callable[[int], None]  # there are so many in all
 
 
-def _announcing_compilation(say: Callable[[str], None]) -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def _announcing_compilation(say: Callable[[str], None]) -> Iterator[None]:
     from numba.core import event
 
-    class Listener(event.Listener):
+    class Listener(event.Listener):  # type: ignore[misc]  # Numba has no types
         said = False
 
         def on_start(self, _: object) -> None:
@@ -39,7 +42,8 @@ def _announcing_compilation(say: Callable[[str], None]) -> contextlib.AbstractCo
         def on_end(self, _: object) -> None:
             pass
 
-    return event.install_listener("numba:compile", Listener())
+    with event.install_listener("numba:compile", Listener()):
+        yield
 
 
 @contextlib.contextmanager
@@ -58,12 +62,12 @@ def progress(total: int | None) -> Iterator[Progress]:
         def advance(item: str) -> None:
             bar.advance(task)
             if not console.is_terminal:
-                done, whole = bar.tasks[0].completed, bar.tasks[0].total
-                count = f"[{done:g}/{whole}] " if whole else ""
+                (state,) = bar.tasks
+                count = f"[{state.completed:g}/{state.total}] " if state.total else ""
                 print(count + printable(item), file=sys.stderr, flush=True)
 
         yield Progress(
-            lambda text: bar.update(task, description=printable(text)),
-            advance,
-            lambda count: bar.update(task, total=count),
+            report=lambda text: bar.update(task, description=printable(text)),
+            advance=advance,
+            resize=lambda count: bar.update(task, total=count),
         )

@@ -47,14 +47,16 @@ def tune(
     from ttport.targets import resolve
     from ttport.verify.tuning.confirmation import tune as search_plan
 
-    chosen, candidates = resolve("emulator", arch, release, board, grid), find_photos(images)
+    chosen = resolve("emulator", arch, release, board, grid)
+    candidates = find_photos(images)
     check_outputs([(out, outputs.PLAN)], [*candidates, model, weights, precision])
     if len(candidates) < 3:
         raise TTPortError("tune needs three photos or more: some to search on, and others to confirm on")
     random.Random(seed).shuffle(candidates)
     unread: list[Path] = []
     photos = _distinct_readable(candidates, unread)
-    searching = list(itertools.islice(photos, min(search, len(candidates) // 3)))
+    a_third = len(candidates) // 3
+    searching = list(itertools.islice(photos, min(search, a_third)))
     others = itertools.islice(photos, confirm)
     with progress(None) as shown:
         port = Job.of(model, weights, size, precision).load()

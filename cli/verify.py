@@ -14,7 +14,10 @@ from ttport.rules.errors import TTPortError
 if TYPE_CHECKING:
     from ttport.verify.reporting.findings import Findings
 
-Against = enum.Enum("Against", {"original": "original", "emulator": "emulator"})
+
+class Against(enum.Enum):
+    ORIGINAL = "original"
+    EMULATOR = "emulator"
 
 
 def verify(
@@ -30,7 +33,7 @@ def verify(
     size: options.Size = None,
     precision: options.Precision = None,
     threshold: options.Threshold = None,
-    against: Annotated[Against, typer.Option(help="The emulator must match bit for bit.")] = Against.original,
+    against: Annotated[Against, typer.Option(help="The emulator must match bit for bit.")] = Against.ORIGINAL,
     stages: Annotated[bool, typer.Option("--stages", help="Compare the stages inside the model too.")] = False,
     layers: Annotated[bool, typer.Option("--layers", help="Find the layer at fault, on the first photo.")] = False,
     report: Annotated[Path | None, typer.Option(help="Write all that, with pictures, as one HTML page.")] = None,
@@ -69,9 +72,9 @@ def verify(
                 job,
                 chosen,
                 photos,
-                against_emulator=against is Against.emulator,
+                against_emulator=against is Against.EMULATOR,
                 threshold=threshold,
-                by_layer=layers or (report is not None and against is Against.original),
+                by_layer=layers or (report is not None and against is Against.ORIGINAL),
                 report=shown.report,
                 on_photo=on_photo,
             )
@@ -97,6 +100,6 @@ def _print_findings(title: str, found: "Findings") -> None:
         print()
     for line in (*found.notes, found.outcome):
         print(printable(line))
-    faulty = [photo.name for photo, verdict in found.verdicts.items() if any(check.fault for check in verdict.checks)]
+    faulty = [photo.name for photo, verdict in found.verdicts.items() if verdict.has_faulty_output]
     if faulty and len(found.verdicts) + found.unread > 1:
         print("on:", printable(", ".join(faulty)))

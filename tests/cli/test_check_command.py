@@ -10,7 +10,7 @@ from ttport.rules.errors import BadInputError
 from ttport.targets import resolve
 from ttport.targets.child import in_child
 from ttport.verify.costs import device_counts
-from ttport.verify.lint import mock_run
+from ttport.verify.lint.script import _run_script
 
 OPENING = """\
 import sys, torch, ttnn
@@ -37,7 +37,7 @@ ENDINGS = {
 
 def run_in_one_process(scripts):
     for script in scripts:
-        yield from mock_run._run_script(script, (), resolve("mock"), "NORMAL")
+        yield from _run_script(script, (), resolve("mock"), "NORMAL")
 
 
 @pytest.mark.mock

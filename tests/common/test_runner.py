@@ -16,15 +16,15 @@ from ttport.common.detections import Detections
 from ttport.common.images import load_image, sample_photo
 from ttport.common.metrics import compare
 from ttport.common.precision import FAST, Plan
-from ttport.common.runner import TRACE_REGION_SIZE, Placement, Runner
+from ttport.common.runner import TRACE_REGION_SIZE, Runner
 from ttport.common.tensors import download, on_host, tiled, upload
 from ttport.models import load_port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, RefusedError
-from ttport.targets import api, open_device, resolve
+from ttport.targets import Emulator, api, open_device, resolve
 from ttport.targets.calls import intercepted
 from ttport.targets.child import in_child
-from ttport.verify.costs.bench import timed
+from ttport.verify.costs.timing import timed
 
 OPTIONS = {"trace_region_size": TRACE_REGION_SIZE, "num_command_queues": 2}
 DETECTORS = ("detr", "ultraface-rfb", "rf-detr")
@@ -139,17 +139,6 @@ def test_a_trace_refuses_a_transfer_as_ttnn_does():
         Runner(port, device)([load_image(sample_photo())])
 
 
-def test_a_model_that_outgrows_l1_moves_to_dram():
-    def run():
-        if memory.uses_l1():
-            raise RuntimeError("Statically allocated circular buffers in program 3 clash with L1 buffers on core range")
-        return "done"
-
-    with pytest.warns(UserWarning, match="stay in DRAM"):
-        assert (placed := Placement())(run) == "done"
-    assert placed(run) == "done"
-
-
 class TinyPort(PlantedPort):
     """Each pixel of a thumbnail times four, by way of intermediate results in DRAM and in L1."""
 
@@ -183,6 +172,58 @@ def runner(request):
     traced, queues = request.param
     with Runner(TinyPort(), open_device("emulator", **OPTIONS), traced=traced, queues=queues) as opened:
         yield opened
+
+
+@pytest.fixture(params=["session", "runner"])
+def run_with(request):
+    """A function of a port, that gives a function from a photo to its outputs."""
+    device = open_device("emulator", **OPTIONS)
+
+    def built(port):
+        if request.param == "session":
+            session = Session(port, device)
+            return lambda photo: session(photo).outputs
+        runner = Runner(port, device)
+        return lambda photo: runner([photo])[0]
+
+    return built
+
+
+def test_a_model_that_outgrows_l1_moves_to_dram_for_good(run_with):
+    port, refusals = TinyPort(), []
+
+    def forward(images):
+        if memory.uses_l1():
+            refusals.append(images)
+            raise RuntimeError("Statically allocated circular buffers in program 3 clash with L1 buffers on core range")
+        return {"rows": images.tensor * 4.0}
+
+    port.model = lambda _: forward
+    run = run_with(port)
+    with pytest.warns(UserWarning, match="stay in DRAM"):
+        assert shade_in(run(flat(3))) == 3
+    assert (shade_in(run(flat(5))), len(refusals)) == (5, 1)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "cause"), [(np.full((1, 4, 8, 3), np.nan), "holds NaN"), (np.ones((1, 4, 8)), "images must be")]
+)
+def test_pixels_that_the_device_cannot_take_are_refused(run_with, pixels, cause):
+    port = TinyPort()
+    port.preprocess = lambda _: pixels
+    with pytest.raises(BadInputError, match=cause):
+        run_with(port)(flat(1))
+
+
+def test_pixels_may_be_in_a_block_format(run_with):
+    port = TinyPort()
+    port.input_dtype = "bfloat8_b"
+    assert shade_in(run_with(port)(flat(2))) == 2
+
+
+def test_a_pass_needs_an_upload(runner):
+    with pytest.raises(BadInputError, match="call prepare"):
+        runner.forward()
 
 
 def test_calls_inside_a_stream_leave_each_photo_its_own_result(runner):
@@ -228,7 +269,7 @@ def test_frames_in_any_mode_and_arrays_are_read_as_photos():
 
 def test_closing_waits_for_the_device_while_the_inputs_still_exist(runner):
     runner.prepare([flat(1)])
-    inputs, alive = weakref.ref(runner._staged["pixels"]), []
+    inputs, alive = weakref.ref(runner._inputs[-1].images.stored), []
     with mock.patch.object(api(runner.device), "synchronize_device", lambda _: alive.append(inputs() is not None)):
         runner.close()
     assert alive == [True]
@@ -237,7 +278,7 @@ def test_closing_waits_for_the_device_while_the_inputs_still_exist(runner):
 def test_a_new_buffer_on_the_device_causes_one_new_capture():
     device, buffers = open_device("emulator", **OPTIONS), {("DRAM", "0", "64")}
     with (
-        mock.patch("ttport.common.runner._allocations", lambda _: set(buffers)),
+        mock.patch.object(Emulator.owner, "buffers", lambda _: set(buffers)),
         mock.patch.object(api(device), "begin_trace_capture", wraps=api(device).begin_trace_capture) as captures,
         Runner(TinyPort(), device) as runner,
     ):

@@ -19,7 +19,8 @@ from ttport.common.images import sample_photo
 from ttport.models.run import Job
 from ttport.rules.errors import BadInputError
 from ttport.targets import resolve
-from ttport.verify.evaluation.coco import DataSet, average_precisions
+from ttport.verify.evaluation.average_precision import average_precisions
+from ttport.verify.evaluation.coco import DataSet
 from ttport.verify.evaluation.run import detect_all
 
 LABELS = {1: "cat", 2: "traffic light"}

@@ -11,7 +11,8 @@ from ttport.common.precision import Plan, Precision
 from ttport.models.run import Job
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.targets import resolve
-from ttport.verify.evaluation import run
+from ttport.verify.evaluation import cluster, run
+from ttport.verify.evaluation.store import Store
 
 PORT = """
 import os
@@ -53,7 +54,7 @@ def job(tmp_path, monkeypatch):
 
 def store(job, root, **target):
     unrelated = [root / "port/instances.json"]
-    return run.Store(root / "port/kept", job, job.load(), resolve("emulator", **target), unrelated)
+    return Store(root / "port/kept", job, job.load(), resolve("emulator", **target), unrelated)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -86,13 +87,17 @@ def test_kept_results_are_reused_and_format_1_opens(job, tmp_path):
 
 
 def test_a_worker_never_runs_what_it_loaded_for_an_earlier_run(job, tmp_path, monkeypatch):
-    worker, target = run._Worker(), resolve("emulator")
+    worker = cluster._Worker()
+
+    def load(model):
+        return worker.detector_for(cluster.Task(job, resolve("emulator"), model))
+
     first = store(job, tmp_path).model
-    assert worker.load(job, target, first).port.iou == 0.5
+    assert load(first).port.iou == 0.5
     monkeypatch.setenv("IOU", "0.6")
-    assert worker.load(job, target, store(job, tmp_path).model).port.iou == 0.6
+    assert load(store(job, tmp_path).model).port.iou == 0.6
     with pytest.raises(TTPortError, match="other code, weights or settings"):
-        worker.load(job, target, first)
+        load(first)
     (tmp_path / "library/deeper/part.py").write_text("SCALE = 2")
     with pytest.raises(TTPortError, match="restart the workers"):
-        worker.load(job, target, store(job, tmp_path).model)
+        load(store(job, tmp_path).model)

@@ -62,10 +62,23 @@ def agreement(found: Detections, expected: Detections, threshold: float) -> Agre
     """Match by label and IoU. Give both lists down to ``THRESHOLD_MARGIN`` below ``threshold``."""
     ours, theirs = found.reaching(threshold), expected.reaching(threshold)
     rows, columns, ious = match(ours, theirs, MIN_IOU)
-    near = 0
-    for kept, paired, other in ((ours, rows, expected), (theirs, columns, found)):
-        unmatched = kept[np.setdiff1d(np.arange(len(kept)), paired)]
-        just_under = other.reaching(threshold - THRESHOLD_MARGIN)[len(other.reaching(threshold)) :]
-        near += len(match(unmatched, just_under, MIN_IOU)[0])
+    ours_near = _count_near_misses(ours, rows, expected, threshold)
+    theirs_near = _count_near_misses(theirs, columns, found, threshold)
     score_errors = np.abs(ours.scores[rows] - theirs.scores[columns])
-    return Agreement(len(ours), len(theirs), len(rows), near, float(ious.sum()), float(score_errors.sum()))
+    return Agreement(
+        found=len(ours),
+        expected=len(theirs),
+        matched=len(rows),
+        near_threshold=ours_near + theirs_near,
+        iou_sum=float(ious.sum()),
+        score_error_sum=float(score_errors.sum()),
+    )
+
+
+def _count_near_misses(kept: Detections, matched: np.ndarray, other: Detections, threshold: float) -> int:
+    """Of those that are not ``matched``, the ones whose twin in ``other`` scores just under the threshold."""
+    unmatched = kept[np.setdiff1d(np.arange(len(kept)), matched)]
+    over_threshold = len(other.reaching(threshold))
+    just_under = other.reaching(threshold - THRESHOLD_MARGIN)[over_threshold:]
+    rows, _, _ = match(unmatched, just_under, MIN_IOU)
+    return len(rows)

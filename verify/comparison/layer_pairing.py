@@ -1,6 +1,5 @@
 """Finding the original's output for each call of a port's layers. Either side may run a shared layer in any order."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from ttport.models.torch_original import in_ports_layout
 
 _UNRELATED = 1.0  # a larger error says no more about which calls belong together
 _OUT_OF_TURN = 1e-6  # for each place that a pair is apart, so that the order of running settles ties
-_OTHER_SIZE = 1e6
+_OTHER_SIZE = 1e6  # dearer than any pairs of equal size together
 
 
 class LayerCall(NamedTuple):
@@ -50,7 +49,9 @@ def pair_with_original(port: Port, image: Image, found: Mapping[LayerCall, Outpu
     """From the original's stages and, where it has a ``layers`` method, from its modules."""
     original = port.original()
     stages = original(image).stages
-    modules = original.layers(image, {call.layer.module for call in found}) if hasattr(original, "layers") else {}
+    modules: Mapping[str, list[np.ndarray]] = {}
+    if hasattr(original, "layers"):
+        modules = original.layers(image, {call.layer.module for call in found})
     by_layer = defaultdict[Layer, list[LayerCall]](list)
     for call in found:
         by_layer[call.layer].append(call)
@@ -103,12 +104,17 @@ def _assign(outputs: Sequence[Output], twins: Sequence[np.ndarray]) -> dict[int,
     from scipy.optimize import linear_sum_assignment
 
     costs = np.full((len(outputs), len(twins)), _OTHER_SIZE)
-    for (row, output), (column, twin) in itertools.product(enumerate(outputs), enumerate(twins)):
-        if twin.size == output.values.size:
-            error = relative_error(output.values, _laid_out_as(output, twin))
-            costs[row, column] = min(error, _UNRELATED) + _OUT_OF_TURN * abs(row - column)
-    pairs = zip(*linear_sum_assignment(costs), strict=True)
-    return {row: _laid_out_as(outputs[row], twins[column]) for row, column in pairs if costs[row, column] < _OTHER_SIZE}
+    for row, output in enumerate(outputs):
+        for column, twin in enumerate(twins):
+            if twin.size == output.values.size:
+                error = relative_error(output.values, _laid_out_as(output, twin))
+                costs[row, column] = min(error, _UNRELATED) + _OUT_OF_TURN * abs(row - column)
+    rows, columns = linear_sum_assignment(costs)
+    assigned = {}
+    for row, column in zip(rows, columns, strict=True):
+        if costs[row, column] < _OTHER_SIZE:
+            assigned[row] = _laid_out_as(outputs[row], twins[column])
+    return assigned
 
 
 def _laid_out_as(output: Output, twin: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ def verify_photos(
 ) -> Iterator[Verdict | TTPortError]:
     """A verdict for each photo, or the error that made it unreadable."""
     target.with_values()
-    if against_emulator and target.name == "emulator":
+    if against_emulator and not target.can_check_emulator:
         raise TTPortError("comparing the emulator with itself shows nothing; add --target sim or --target card")
     if against_emulator:
         target = target.with_known_grid()

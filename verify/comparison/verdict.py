@@ -1,4 +1,4 @@
-"""The checks behind ``ttport verify`` and the per-model tests."""
+"""Comparing a photo's result with the expected one: each output and stage, and the detections."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from ttport.verify.comparison.agreement import THRESHOLD_MARGIN, Agreement, agre
 from ttport.verify.outcome import Outcome
 
 HEADERS = ("output", "PCC", "rel. RMS error", "typical error", "largest error", "equal bits", "")
+_ALIGNMENTS = ("left", "right", "right", "right", "right", "right", "left")
 MIN_MEAN_IOU = 0.9
 MAX_MEAN_SCORE_ERROR = 0.05
 MAX_UNEXPLAINED_SHARE = 0.05
@@ -39,7 +40,24 @@ class Check:
             return None if measured.equal_bits == 1 else "bits differ"
         if measured.rrmse > limit.rrmse:
             return f"RMS error over {limit.rrmse:.0%}"
-        return f"typical error over {limit.typical:.1%}" if measured.typical > limit.typical else None
+        if measured.typical > limit.typical:
+            return f"typical error over {limit.typical:.1%}"
+        return None
+
+
+def _row(name: str, checks: list[Check]) -> tuple[str, ...]:
+    measured = [check.comparison for check in checks]
+    equal_bits = min(one.equal_bits for one in measured)
+    rounded_down = np.floor(equal_bits * 1e4) / 1e4  # so that only all bits show as 100.00%
+    return (
+        printable(name),
+        f"{min(one.pcc for one in measured):.6f}",
+        f"{max(one.rrmse for one in measured):.2%}",
+        f"{max(one.typical for one in measured):.2%}",
+        f"{max(one.max_error for one in measured):.3g}",
+        f"{rounded_down:.2%}",
+        _remark(checks),
+    )
 
 
 def _remark(checks: list[Check]) -> str:
@@ -83,6 +101,11 @@ class Verdict:
         """What is wrong, and what a pass needs but could not be checked."""
         return self.outcome.faults
 
+    @property
+    def has_faulty_output(self) -> bool:
+        """Whatever the detections show."""
+        return any(check.fault for check in self.checks)
+
     def _failures(self) -> list[str]:
         found = list(dict.fromkeys(f"{check.name}: {check.fault}" for check in self.checks if check.fault))
         agreed = self.detections
@@ -108,7 +131,8 @@ class Verdict:
 
     def _caveats(self) -> list[str]:
         caveats = []
-        if empty := sum(1 for found, expected in self.boxes if not found and not expected):
+        empty = sum(1 for found, expected in self.boxes if not found and not expected)
+        if empty:
             caveats.append(f"{empty} of {len(self.boxes)} photos had nothing to detect")
         if self.stages_without_twin:
             caveats.append(f"the original has no stage {', '.join(sorted(self.stages_without_twin))}")
@@ -123,21 +147,10 @@ class Verdict:
         by_name = defaultdict(list)
         for check in self.checks:
             by_name[check.name].append(check)
-        return [
-            (
-                printable(name),
-                f"{min(c.comparison.pcc for c in checks):.6f}",
-                f"{max(c.comparison.rrmse for c in checks):.2%}",
-                f"{max(c.comparison.typical for c in checks):.2%}",
-                f"{max(c.comparison.max_error for c in checks):.3g}",
-                f"{np.floor(min(c.comparison.equal_bits for c in checks) * 1e4) / 1e4:.2%}",
-                _remark(checks),
-            )
-            for name, checks in by_name.items()
-        ]
+        return [_row(name, checks) for name, checks in by_name.items()]
 
     def __str__(self) -> str:
-        table = tabulate(self.rows(), HEADERS, disable_numparse=True, colalign=("left", *["right"] * 5, "left"))
+        table = tabulate(self.rows(), HEADERS, disable_numparse=True, colalign=_ALIGNMENTS)
         return f"{table}\n\ndetections: {self.detections}"
 
 
@@ -147,21 +160,19 @@ def check_photo(
     """Compare each of ``actual``'s stages, each output, and the detections."""
     threshold = port.threshold if threshold is None else threshold
     aligned = expected.aligned_to(actual) if expected.aligned_to else expected
-    ours, theirs = {**actual.stages, **actual.outputs}, {**aligned.stages, **aligned.outputs}
+    ours = actual.stages | actual.outputs
+    theirs = aligned.stages | aligned.outputs
     _require_limited_names(port, ours, theirs)
     checks = []
     for name, values in ours.items():
-        if name not in theirs or (name in port.judged_by_detections and not exact):
+        if name not in theirs:
             continue
-        if values.shape != theirs[name].shape:
-            raise BadInputError(f"{name} has the shape {values.shape}, and in the original {theirs[name].shape}")
-        comparison = compare(values, theirs[name])
         if exact:
-            checks.append(Check(name, comparison, None))
-        elif name in port.tolerances:
-            checks.append(Check(name, comparison, port.tolerances[name]))
-        else:
-            checks.append(Check(name, comparison, port.stage_tolerance, lacks_own_tolerance=name in actual.outputs))
+            checks.append(Check(name, _compared(name, values, theirs[name]), None))
+        elif name not in port.judged_by_detections:
+            tolerance = port.tolerances.get(name, port.stage_tolerance)
+            lacks_own = name in actual.outputs and name not in port.tolerances
+            checks.append(Check(name, _compared(name, values, theirs[name]), tolerance, lacks_own))
 
     wanted = detections_of(port, expected, threshold - THRESHOLD_MARGIN)
     try:
@@ -180,6 +191,12 @@ def check_photo(
         stages_compared=frozenset(actual.stages.keys() & theirs.keys()),
         shared_steps=frozenset() if exact else _shared_steps(expected),
     )
+
+
+def _compared(name: str, ours: np.ndarray, theirs: np.ndarray) -> Comparison:
+    if ours.shape != theirs.shape:
+        raise BadInputError(f"{name} has the shape {ours.shape}, and in the original {theirs.shape}")
+    return compare(ours, theirs)
 
 
 def _shared_steps(original: Result) -> frozenset[str]:

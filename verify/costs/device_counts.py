@@ -14,11 +14,15 @@ from ttport.emulator.table import names_of
 from ttport.rules.calls import Call
 from ttport.targets.calls import intercepted
 
-Node = Mapping[str, Any]
+Node = Mapping[str, Any]  # as ttnn gives it
+RunMode = Literal["NORMAL", "NO_DISPATCH"]
+Transfer = Literal["up", "down"]
 Core = tuple[int, int]
 
+# The graph names the device's programs, several of which may serve one op of the table.
 _LAYOUT_CHANGE = re.compile("Tilize|Untilize|InterleavedToSharded|ShardedToInterleaved|Reshard")
-_UPLOADS, _DOWNLOADS = names_of("upload"), names_of("download")
+_UPLOADS = names_of("upload")
+_DOWNLOADS = names_of("download")
 _PROGRAM_STARTS = "circular_buffer_deallocate_all"
 _PROGRAM_BUFFERS = ("circular_buffer_allocate", "dataflow_buffer_allocate", "scratchpad_allocate")
 
@@ -43,17 +47,22 @@ class Counts:
         return sum(count for name, count in self.ops.items() if _LAYOUT_CHANGE.search(name))
 
 
+def can_count(ttnn: ModuleType) -> bool:
+    return hasattr(ttnn, "graph")
+
+
 @contextlib.contextmanager
-def counted(ttnn: ModuleType, mode: Literal["NORMAL", "NO_DISPATCH"] = "NORMAL") -> Iterator[Counts]:
+def counted(ttnn: ModuleType, mode: RunMode = "NORMAL") -> Iterator[Counts]:
     """The counts are filled in on leaving. NO_DISPATCH is a dry run: nothing runs, and no memory limit holds."""
     counts = Counts()
-    transfers: list[str] = []
+    transfers: list[Transfer] = []
 
     def note(call: Call) -> None:
-        is_download = call.op in _DOWNLOADS
-        tensor = call.input if is_download else call.result
-        if tensor is None or tensor.device() is not None:
-            transfers.append("down" if is_download else "up")
+        if call.op in _DOWNLOADS:
+            if call.input.device() is not None:
+                transfers.append("down")
+        elif call.result is None or call.result.device() is not None:  # a copy into a tensor has no result
+            transfers.append("up")
 
     ttnn.graph.begin_graph_capture(getattr(ttnn.graph.RunMode, mode))
     try:
@@ -100,7 +109,7 @@ def _count_ops(nodes: Sequence[Node], counts: Counts) -> None:
         counts.refused_ops.append(begun)
 
 
-def _count_transfers(nodes: Sequence[Node], transfers: Sequence[str], counts: Counts) -> None:
+def _count_transfers(nodes: Sequence[Node], transfers: Sequence[Transfer], counts: Counts) -> None:
     """The graph also shows what ops upload by themselves, such as weights. Its downloads include its own."""
     started = [node["params"]["name"] for node in nodes if node["node_type"] == "function_start"]
     counts.uploads = max(transfers.count("up"), started.count("Tensor::to_device"))

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from PIL.Image import Image
 
 from ttport.common.precision import FIDELITIES, Plan
-from ttport.common.tensors import Device, api
 from ttport.emulator.table import OPS
 from ttport.models.port import Port
 from ttport.models.run import Session
 from ttport.rules.calls import Call
+from ttport.targets import Device, api
 from ttport.targets.calls import intercepted
+
+_HIFI4_PHASES = len(FIDELITIES)  # each fidelity adds one
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Work:
 
     @property
     def share_of_hifi4(self) -> float:
-        return self.times_phases / (len(FIDELITIES) * self.multiply_adds or 1)
+        if not self.multiply_adds:
+            return 0.0
+        return self.times_phases / (_HIFI4_PHASES * self.multiply_adds)
 
 
 def work_of(call: Call) -> Work:
@@ -50,6 +54,7 @@ def work_by_layer(port: Port, device: Device, image: Image, plan: Plan | None = 
         pending.clear()
 
     with intercepted(api(device), lambda call: pending.append(work_of(call))):
-        Session(port, device, plan=plan, inspector=lambda layer, _: book(layer.name))(image)
+        session = Session(port, device, plan=plan, inspector=lambda layer, _: book(layer.name))
+        session(image)
     book("")
     return dict(totals)

@@ -1,30 +1,35 @@
-"""Reading a data set in COCO's format, and scoring detections on it."""
+"""Reading a data set in COCO's format."""
 
-import contextlib
-import io
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from ttport.common.boxes import box_convert
-from ttport.common.detections import Detections
 from ttport.common.files import read_json
 from ttport.rules.errors import BadInputError
 
-METRICS = ("mAP", "AP50", "AP75", "AP small", "AP medium", "AP large")
+Entry = Mapping[str, Any]  # an object in the user's file, which may hold anything
+
 _OVERHANG = 0.05  # of a photo's side: how far an ordinary box may reach past it
+
+
+class Annotation(TypedDict):
+    id: int
+    category_id: int  # the model's label
+    bbox: list[float]
+    area: float
+    iscrowd: int
 
 
 @dataclass(frozen=True)
 class Photo:
     path: Path
     size: tuple[int, int] | None  # as the file states it
-    annotations: list[dict[str, Any]]  # with the model's labels as categories
+    annotations: list[Annotation]
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,10 @@ class DataSet:
     @classmethod
     def read(cls, path: Path, labels: Mapping[int, str], images: Path | None = None) -> "DataSet":
         """Without ``images``, the photos are in a folder of that name beside the file, or near the file."""
-        stored, home = read_json(path), path.parent
-        above = home.absolute().parent  # as in COCO's own annotations/instances_val2017.json, beside val2017/
-        nearby = [home / "images", home]
-        if home.absolute().name == "annotations":
-            nearby += [above / path.stem.rpartition("_")[2], above / "images", above]
-        folders = [images] if images else [folder for folder in nearby if folder.is_dir()]
+        stored = read_json(path)
         if images and not images.is_dir():
             raise BadInputError(f"{images} is not a folder")
+        folders = [images] if images else _folders_near(path)
         try:
             return cls._parse(stored, labels, folders, prefer_folders=bool(images))
         except KeyError as error:
@@ -54,32 +55,48 @@ class DataSet:
             raise BadInputError(f"{path}: {error}") from None
 
     @classmethod
-    def _parse(cls, stored: Any, labels: Mapping[int, str], folders: list[Path], prefer_folders: bool) -> "DataSet":
+    def _parse(cls, stored: Entry, labels: Mapping[int, str], folders: list[Path], prefer_folders: bool) -> "DataSet":
         categories = _by_id(stored["categories"], "categories")
         known = _match(categories, labels)
         listed = _by_id(stored["images"], "images")
         paths = _locate({image["file_name"] for image in listed.values()}, folders, prefer_folders)
-        photos = {
-            key: Photo(
-                paths[image["file_name"]],
-                (int(image["width"]), int(image["height"])) if image.get("width") and image.get("height") else None,
-                [],
-            )
-            for key, image in listed.items()
-        }
+        photos = {key: Photo(paths[image["file_name"]], _stated_size(image), []) for key, image in listed.items()}
         for number, given in enumerate(stored["annotations"], 1):
-            image, category = _key(given["image_id"]), _key(given["category_id"])
+            image = _key(given["image_id"])
+            category = _key(given["category_id"])
             if image not in photos or category not in categories:
                 raise ValueError(f"annotation {number} is for image {image} and category {category}; one is not listed")
-            if not (box := _box(given["bbox"])):
+            box = _box(given["bbox"])
+            if not box:
                 raise ValueError(f"annotation {number} has the bbox {given['bbox']}, not x, y, width and height")
             if category in known:
-                area, crowd = float(given.get("area") or box[2] * box[3]), int(given.get("iscrowd") or 0)
-                fields = {"id": number, "category_id": known[category], "bbox": box, "area": area, "iscrowd": crowd}
-                photos[image].annotations.append(fields)
+                photos[image].annotations.append(_annotation(given, number, known[category], box))
         _check_box_format(photos.values())
         unknown = [str(category.get("name", key)) for key, category in categories.items() if key not in known]
         return cls(list(photos.values()), sorted(set(known.values())), unknown)
+
+
+def _folders_near(path: Path) -> list[Path]:
+    home = path.parent
+    nearby = [home / "images", home]
+    if home.absolute().name == "annotations":  # as in COCO's own annotations/instances_val2017.json, beside val2017/
+        above = home.absolute().parent
+        split = path.stem.rpartition("_")[2]
+        nearby += [above / split, above / "images", above]
+    return [folder for folder in nearby if folder.is_dir()]
+
+
+def _stated_size(image: Entry) -> tuple[int, int] | None:
+    if image.get("width") and image.get("height"):
+        return int(image["width"]), int(image["height"])
+    return None
+
+
+def _annotation(given: Entry, number: int, label: int, box: list[float]) -> Annotation:
+    _, _, width, height = box
+    area = float(given.get("area") or width * height)
+    is_crowd = int(given.get("iscrowd") or 0)
+    return Annotation(id=number, category_id=label, bbox=box, area=area, iscrowd=is_crowd)
 
 
 def _locate(names: Collection[str], folders: list[Path], prefer_folders: bool) -> dict[str, Path]:
@@ -124,61 +141,41 @@ def _check_box_format(photos: Collection[Photo]) -> None:
         )
 
 
-def _box(given: Any) -> list[float] | None:
+def _box(given: Iterable[float | str]) -> list[float] | None:
     try:
-        _, _, width, height = box = [*map(float, given)]
+        box = [float(number) for number in given]
+        _, _, width, height = box
     except (TypeError, ValueError):
         return None
     return box if np.isfinite(box).all() and min(width, height) >= 0 else None
 
 
-def _key(value: Any) -> str:
+def _key(value: object) -> str:
     """7, 7.0 and "7" are one id."""
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def _by_id(items: Sequence[Any], what: str) -> dict[str, Any]:
+def _by_id(items: Sequence[Entry], what: str) -> dict[str, Entry]:
     found = {_key(item["id"]): item for item in items}
-    if not found or len(found) < len(items):
-        raise ValueError(f"two {what} have one id" if found else f"there are no {what}")
+    if not found:
+        raise ValueError(f"there are no {what}")
+    if len(found) < len(items):
+        raise ValueError(f"two {what} have one id")
     return found
 
 
-def _match(categories: Mapping[str, Any], labels: Mapping[int, str]) -> dict[str, int]:
+def _match(categories: Mapping[str, Entry], labels: Mapping[int, str]) -> dict[str, int]:
     """By name, as data sets number their categories in many ways. A model without names is matched by number."""
 
-    def plain(name: Any) -> str:
+    def plain(name: object) -> str:
         return " ".join(str(name).replace("_", " ").casefold().split())
 
     if all(name == f"LABEL_{number}" for number, name in labels.items()):
         known = {str(number): number for number in labels if str(number) in categories}
     else:
         numbers = {plain(name): number for number, name in labels.items()}
-        known = {key: numbers[name] for key, item in categories.items() if (name := plain(item["name"])) in numbers}
+        names = {key: plain(category["name"]) for key, category in categories.items()}
+        known = {key: numbers[name] for key, name in names.items() if name in numbers}
     if not known:
         raise ValueError(f"no category has a name of the model's, such as {next(iter(labels.values()))!r}")
     return known
-
-
-def average_precisions(photos: Sequence[Photo], labels: Sequence[int], found: Sequence[Detections]) -> dict[str, float]:
-    """COCO's box metrics in points out of 100. One is NaN if the photos have no object that it counts."""
-    from faster_coco_eval import COCO, COCOeval_faster
-
-    truths = [{**a, "image_id": image} for image, photo in enumerate(photos, 1) for a in photo.annotations]
-    guesses = [
-        {"image_id": image, "category_id": label, "score": score, "bbox": box}
-        for image, one in enumerate(found, 1)
-        for label, score, box in zip(
-            one.labels.tolist(), one.scores.tolist(), box_convert(one.boxes, "xyxy", "xywh").tolist(), strict=True
-        )
-    ]
-    if not guesses:
-        return dict.fromkeys(METRICS, 0.0)
-    images, categories = [{"id": n + 1} for n in range(len(photos))], [{"id": label} for label in labels]
-    with contextlib.redirect_stdout(io.StringIO()):
-        truth = COCO({"images": images, "categories": categories, "annotations": truths})
-        scorer = COCOeval_faster(truth, truth.loadRes(guesses), "bbox")
-        scorer.evaluate()
-        scorer.accumulate()
-        scorer.summarize()
-    return {name: 100 * value if value >= 0 else np.nan for name, value in zip(METRICS, scorer.stats, strict=False)}

@@ -15,13 +15,14 @@ from ttport.models.port import Port
 from ttport.models.run import Job
 
 _MODEL_SUFFIXES = {".onnx", ".pth", ".pt", ".safetensors"}
+_KIT_PACKAGES = ("rules", "emulator", "targets", "common", "models", "verify")
 _LIBRARIES = ("numpy", "pillow", "torch", "torchvision", "transformers", "timm", "onnxruntime")
 _KEPT_RESULT = re.compile(r"[0-9a-f]{32}\.json")  # of any run of eval
 
 
 def of_code(port: Port) -> str:
     own = [imported_code(path) for path in _users_files(port)]
-    return digest([kit_code("rules", "emulator", "targets", "common", "models", "verify"), type(port).__name__, *own])
+    return digest([kit_code(*_KIT_PACKAGES), type(port).__name__, *own])
 
 
 def of_model(port: Port) -> str:
@@ -36,8 +37,13 @@ def of_surroundings(job: Job, port: Port, unrelated: Collection[Path]) -> str:
     skipped = {path.resolve() for path in unrelated}
     nearby = {path.resolve() for path in (*_beside_code(port), *_beside_weights(job, port)) if path.is_file()}
     files = sorted(file_digest(path) for path in nearby if skipped.isdisjoint([path, *path.parents]))
-    versions = [[found.version for found in importlib.metadata.distributions(name=name)] for name in _LIBRARIES]
-    return digest([files, versions, _plain(port.preprocess(load_image(sample_photo())))])
+    versions = [_installed_versions(name) for name in _LIBRARIES]
+    sample_input = port.preprocess(load_image(sample_photo()))
+    return digest([files, versions, _plain(sample_input)])
+
+
+def _installed_versions(library: str) -> list[str]:
+    return [found.version for found in importlib.metadata.distributions(name=library)]
 
 
 def _users_files(port: Port) -> list[Path]:

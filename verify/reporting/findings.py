@@ -10,13 +10,16 @@ from ttport.emulator.events import collecting_inexact
 from ttport.models.run import Job, Report, silent
 from ttport.rules.errors import TTPortError
 from ttport.targets import Mock, Target
-from ttport.verify.comparison.layers import LayerReport, verify_layers
+from ttport.verify.comparison.layer_report import LayerReport
+from ttport.verify.comparison.layers import verify_layers
 from ttport.verify.comparison.photos import verify_photos
 from ttport.verify.comparison.verdict import Verdict
 from ttport.verify.lint.broken_rules import Breach, described, serious, watching_rules
-from ttport.verify.lint.mock_run import check_port
+from ttport.verify.lint.port import check_port
 from ttport.verify.outcome import Outcome
 from ttport.verify.replay.reproducer import unused_script_path
+
+_REPRODUCER = Path("differing_op.py")
 
 
 @dataclass
@@ -69,7 +72,7 @@ def examine(
     """Layers are compared on the first readable photo. A real target's broken rules are found on the mock device."""
     found = Findings(wants_stages=job.stages is True)
     with collecting_inexact() as inexact:
-        with watching_rules(emulator) as found.breaches:
+        with watching_rules(emulator) as breaches:
             verdicts = verify_photos(job, target, photos, against_emulator, threshold, report)
             for photo, verdict in zip(photos, verdicts, strict=True):
                 on_photo(photo, verdict)
@@ -77,12 +80,15 @@ def examine(
                     found.unread += 1
                 else:
                     found.verdicts[photo] = verdict
+        found.breaches = breaches
         first = next(iter(found.verdicts), None)
-        if first and target.name != "emulator" and not against_emulator:
+        if first and target.runs_real_ttnn and not against_emulator:
             report("checking the rules")
             checked = check_port(job, Mock(target.platform), first, report)
-            found.breaches, found.saw_every_call = checked.breaches, checked.stop is None
+            found.breaches = checked.breaches
+            found.saw_every_call = checked.stop is None
         if first and by_layer:
-            found.layers = verify_layers(job, target, first, unused_script_path(Path("differing_op.py")), report)
+            script = unused_script_path(_REPRODUCER)
+            found.layers = verify_layers(job, target, first, script, report)
     found.inexact = list(dict.fromkeys(map(str, inexact)))
     return found

@@ -9,34 +9,42 @@ from pathlib import Path
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from PIL.Image import Image
 
 from ttport.common.detections import Detections
 from ttport.common.files import write_text
 from ttport.common.images import draw_boxes, load_image
 from ttport.common.text import printable
-from ttport.verify.comparison.layers import LayerReport
+from ttport.verify.comparison.layer_report import LayerReport
 from ttport.verify.comparison.verdict import HEADERS, Verdict
 from ttport.verify.reporting.findings import Findings
 
 MOST_PHOTOS = 12
 _PICTURE_SIDE = 640
+_PLOTTED_ERRORS = (1e-5, 10)  # a logarithmic axis has no place for zero or infinity
+_RED, _BLUE, _GREY = "#c62828", "#5b8db8", "#333333"
 
 
 def _embedded(save: Callable[..., object], kind: str) -> str:
-    save(buffer := io.BytesIO(), format=kind)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    buffer = io.BytesIO()
+    save(buffer, format=kind)
+    encoded = base64.b64encode(buffer.getvalue()).decode()
+    return f"data:image/{kind};base64,{encoded}"
 
 
 def _plot(found: LayerReport) -> str:
     figure = Figure((10, 3.6), dpi=110, layout="constrained")
-    axes, numbers = figure.subplots(), np.arange(1, len(found.layers) + 1)
-    carried, own = (100 * np.clip([layer[column] for layer in found.layers], 1e-5, 10) for column in (1, 2))
-    axes.bar(numbers, own, color=np.where(own > 100 * found.limit, "#c62828", "#5b8db8"), label="own error")
-    axes.plot(numbers, carried, ".-", color="#333333", linewidth=1, markersize=3, label="carried forward")
-    axes.axhline(100 * found.limit, color="#c62828", linestyle="--", linewidth=1, label="limit on own error")
+    axes = figure.subplots()
+    numbers = np.arange(1, len(found.layers) + 1)
+    carried = 100 * np.clip([layer.carried for layer in found.layers], *_PLOTTED_ERRORS)
+    own = 100 * np.clip([layer.own for layer in found.layers], *_PLOTTED_ERRORS)
+    limit = 100 * found.limit
+    axes.bar(numbers, own, color=np.where(own > limit, _RED, _BLUE), label="own error")
+    axes.plot(numbers, carried, ".-", color=_GREY, linewidth=1, markersize=3, label="carried forward")
+    axes.axhline(limit, color=_RED, linestyle="--", linewidth=1, label="limit on own error")
     axes.set(yscale="log", xlabel="layer, in the order of running", ylabel="relative RMS error, %")
-    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return _embedded(figure.savefig, "png")
 
@@ -57,10 +65,13 @@ def _interest(verdict: Verdict) -> tuple[bool, float, int]:
 
 
 def write(path: Path, title: str, found: Findings, labels: Mapping[int, str]) -> None:
+    by_interest = sorted(found.verdicts.items(), key=lambda item: _interest(item[1]))
     photos = []
-    for photo, verdict in sorted(found.verdicts.items(), key=lambda item: _interest(item[1]))[:MOST_PHOTOS]:
+    for photo, verdict in by_interest[:MOST_PHOTOS]:
         image = load_image(photo)
-        photos.append((photo.name, verdict.detections, [_drawn(image, boxes, labels) for boxes in verdict.boxes[0]]))
+        (both_sides,) = verdict.boxes
+        pictures = [_drawn(image, boxes, labels) for boxes in both_sides]
+        photos.append((photo.name, verdict.detections, pictures))
     template = Path(__file__).with_name("templates").joinpath("report.html").read_text("utf-8")
     page = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=printable).from_string(template)
     total = found.total

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ttport.common.precision import Plan
-from ttport.common.tensors import Device
 from ttport.models.port import Port
 from ttport.models.run import Report, silent
 from ttport.rules.errors import BadInputError, TTPortError
+from ttport.targets import Device
 from ttport.verify.costs.matrix_work import Work
 from ttport.verify.tuning.evidence import Evidence, Example, Judge
 from ttport.verify.tuning.search import Search
@@ -36,14 +36,17 @@ class Tuned:
 
 def fewest_detections(needed: float) -> int:
     """With fewer, a single lost detection is more than the allowed loss."""
-    return max(math.ceil(round(1 / max(1 - needed, _SMALLEST_LOSS), 6)), _FEWEST_DETECTIONS)
+    allowed_loss = max(1 - needed, _SMALLEST_LOSS)
+    for_one_loss = math.ceil(round(1 / allowed_loss, 6))  # 1 / (1 - 0.9) is a little over 10 in floats
+    return max(for_one_loss, _FEWEST_DETECTIONS)
 
 
 def ample_detections(needed: float) -> int:
     """With so many and none lost, the count alone shows that the share is kept."""
     if not needed:
         return _FEWEST_DETECTIONS
-    by_count = math.ceil(math.log(RISK) / math.log(min(needed, 1 - _SMALLEST_LOSS)))
+    share = min(needed, 1 - _SMALLEST_LOSS)
+    by_count = math.ceil(math.log(RISK) / math.log(share))  # a plan with that share loses none with the chance RISK
     return max(by_count, fewest_detections(needed))
 
 
@@ -66,16 +69,23 @@ def tune(
     search = Search(port, device, judge, searching, needed, stages, report)
 
     rejections: list[str] = []
-    for tries_left in range(_CHEAPER_TRIES, -1, -1):
+    for tries_left in reversed(range(_CHEAPER_TRIES + 1)):
         plan = search.candidate if tries_left else search.start
         cost = f"{search.work_of(plan).share_of_hifi4:.1%} of all-HiFi4's work"
         report(f"confirming the plan with {cost} on {len(confirming)} other photos")
-        searched, confirmed = search.evidence(plan), judge(plan, confirming)
+        searched = search.evidence(plan)
+        confirmed = judge(plan, confirming)
         objection = _objection(searched, confirmed, needed)
         if not objection:
-            thresholds = judge.nearby[0], judge.nearby[-1]
-            work, work_before = search.work_of(plan), search.work_of(port.plan)
-            return Tuned(plan, work, work_before, searched, confirmed, thresholds, rejections)
+            return Tuned(
+                plan=plan,
+                work=search.work_of(plan),
+                work_before=search.work_of(port.plan),
+                searched=searched,
+                confirmed=confirmed,
+                thresholds=(judge.nearby[0], judge.nearby[-1]),
+                rejections=rejections,
+            )
         rejections.append(f"{cost}: {objection}")
         if plan == search.start:
             break
@@ -91,29 +101,34 @@ def _split(first: Iterable[Example], others: Iterator[Example], needed: float) -
     """The photos to search on, and to confirm on. The search gives up its last ones if the others have too little."""
     searching = list(first)
     confirming = list(itertools.islice(others, _ENOUGH_PHOTOS))
-    while _count(confirming) < ample_detections(needed) and (example := next(others, None)):
+    while _detections_in(confirming) < ample_detections(needed):
+        example = next(others, None)
+        if example is None:
+            break
         confirming.append(example)
     fewest = fewest_detections(needed)
-    while _count(confirming) < fewest and len(searching) > 1:
+    while _detections_in(confirming) < fewest and len(searching) > 1:
         confirming.append(searching.pop())
-    if _count(confirming) < fewest:
+    if _detections_in(confirming) < fewest:
         raise BadInputError(
             f"too few detections to tell whether a plan keeps {needed:.1%}: that takes {fewest}, and the original "
-            f"finds {_count(confirming)} in the {len(confirming)} photos to confirm on. Give more, or ask for less"
+            f"finds {_detections_in(confirming)} in the {len(confirming)} photos to confirm on. "
+            "Give more, or ask for less"
         )
     if sum(1 for example in confirming if example.count) < 2:
         raise BadInputError("all the detections to confirm on are in one photo, which cannot tell; give more photos")
     return searching, confirming
 
 
-def _count(examples: Sequence[Example]) -> int:
+def _detections_in(examples: Sequence[Example]) -> int:
     return sum(example.count for example in examples)
 
 
 def _objection(searched: Evidence, confirmed: Evidence, needed: float) -> str | None:
     """Why a plan does not hold, if it does not."""
     on_all = searched.verdict + confirmed.verdict
-    if failures := confirmed.verdict.outcome.failures + on_all.outcome.failures:
+    failures = confirmed.verdict.outcome.failures + on_all.outcome.failures
+    if failures:
         return f"verify would fail it ({failures[0]})"
     if confirmed.verdict.detections.count < fewest_detections(needed):
         return "the photos that are left to confirm on have too few detections to tell"

@@ -11,9 +11,9 @@ from scipy import stats
 from ttport.common.detections import Detections
 from ttport.common.images import load_image
 from ttport.common.precision import Plan
-from ttport.common.tensors import Device
 from ttport.models.port import Port, Result, detections_of
 from ttport.models.run import Session
+from ttport.targets import Device
 from ttport.verify.comparison.agreement import THRESHOLD_MARGIN, agreement
 from ttport.verify.comparison.verdict import Verdict, check_photo
 
@@ -62,7 +62,8 @@ class Evidence:
             return 0.0
         residuals = matched - self.nearby_share * counts
         standard_error = residuals.std(ddof=1) / math.sqrt(photos) / counts.mean()
-        return max(float(self.nearby_share - stats.t.isf(risk, photos - 1) * standard_error), 0.0)
+        margin = float(stats.t.isf(risk, photos - 1) * standard_error)
+        return max(self.nearby_share - margin, 0.0)
 
     def lowest_share(self, risk: float) -> float:
         """Clopper and Pearson's one-sided bound, from the count at the real threshold alone."""
@@ -73,8 +74,12 @@ class Evidence:
 
 
 class Judge:
+    """Runs a plan on examples, and gives the evidence."""
+
     def __init__(self, port: Port, device: Device, threshold: float) -> None:
-        self._port, self._device, self._original = port, device, port.original()
+        self._port = port
+        self._device = device
+        self._original = port.original()
         self.threshold = threshold
         reach = min(THRESHOLD_MARGIN, threshold / 2)
         self.nearby = np.linspace(threshold - reach, min(threshold + reach, 1), _NEARBY_THRESHOLDS)
@@ -87,20 +92,24 @@ class Judge:
 
     def __call__(self, plan: Plan, examples: Sequence[Example]) -> Evidence:
         """It ends at the first photo whose outputs ``verify`` would fail."""
-        port, evidence = self._port, Evidence()
+        port = self._port
+        evidence = Evidence()
         session = Session(port, self._device, plan=plan, stages=port.tolerances)
         for example in examples:
             actual = session(load_image(example.photo))
             verdict = check_photo(port, actual, example.expected, self.threshold)
             evidence.verdict += verdict
-            if any(check.fault for check in verdict.checks):
+            if verdict.has_faulty_output:
                 evidence.failed_on = example
                 break
-            found, expected = (detections_of(port, result, self.nearby[0]) for result in (actual, example.expected))
+            found = detections_of(port, actual, self.nearby[0])
+            expected = detections_of(port, example.expected, self.nearby[0])
             evidence.nearby.append(_kept(found, expected, self.nearby))
         return evidence
 
 
 def _kept(found: Detections, expected: Detections, thresholds: Iterable[float]) -> Kept:
     agreed = [agreement(found, expected, threshold) for threshold in thresholds]
-    return Kept(float(np.mean([x.matched for x in agreed])), float(np.mean([x.count for x in agreed])))
+    matched = np.mean([one.matched for one in agreed])
+    count = np.mean([one.count for one in agreed])
+    return Kept(float(matched), float(count))

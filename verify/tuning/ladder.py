@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,10 +11,10 @@ from PIL.Image import Image
 
 from ttport.common.metrics import compare
 from ttport.common.precision import FIDELITIES, FLOAT_FORMATS, Plan, Precision
-from ttport.common.tensors import Device
 from ttport.models.port import Port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, DeviceDefectError, NotModelledError, RefusedError
+from ttport.targets import Device
 from ttport.verify.costs.matrix_work import Work
 
 Group = list[str]  # the names of layers that change together
@@ -30,7 +30,10 @@ class Noise:
     def __init__(
         self, port: Port, device: Device, images: Sequence[Image], figure: Literal["typical", "rrmse"] = "typical"
     ) -> None:
-        self._port, self._device, self._images, self._figure = port, device, images, figure
+        self._port = port
+        self._device = device
+        self._images = images
+        self._figure = figure
         self._usual = self._outputs(port.plan)
         self._measured: dict[Plan, float] = {}
 
@@ -45,13 +48,15 @@ class Noise:
         except (BadInputError, DeviceDefectError, NotModelledError, RefusedError):  # an op cannot take that format
             return np.inf
         errors = [compare(found, usual) for found, usual in zip(outputs, self._usual, strict=True)]
-        return float(np.mean([np.inf if error.bad_values else getattr(error, self._figure) for error in errors]))
+        if any(error.bad_values for error in errors):
+            return np.inf
+        return float(np.mean([getattr(error, self._figure) for error in errors]))
 
     def _outputs(self, plan: Plan) -> list[np.ndarray]:
         session = Session(self._port, self._device, plan=plan, stages=self._port.tolerances)
         outputs = []
         for result in map(session, self._images):
-            by_name = {**result.stages, **result.outputs}
+            by_name = result.stages | result.outputs
             outputs += [by_name[name] for name in self._port.tolerances]
         return outputs
 
@@ -64,12 +69,16 @@ class _Move(NamedTuple):
 
 def grouped(start: Plan, layers: Group, count: int, noise: Noise) -> list[Group]:
     """About ``count`` groups. The one that a lower fidelity hurts most is split next, to single out its weak layers."""
+
+    def harm(group: Group) -> float:
+        return noise(_changed(start, group, _at_most(_LOWER_FIDELITIES[0])))
+
     groups = _children(layers)
     while len(groups) < count:
         divisible = [group for group in groups if len(group) > 1]
         if not divisible:
             break
-        weakest = max(divisible, key=lambda group: noise(_changed(start, group, _at_most(_LOWER_FIDELITIES[0]))))
+        weakest = max(divisible, key=harm)
         place = groups.index(weakest)
         groups[place : place + 1] = _children(weakest)
     return groups
@@ -77,22 +86,29 @@ def grouped(start: Plan, layers: Group, count: int, noise: Noise) -> list[Group]
 
 def ladder(start: Plan, groups: Sequence[Group], costs: Mapping[str, Work], noise: Noise) -> list[Plan]:
     """From ``start``, each lowers the fidelity of the group where that adds the least variance for its saving."""
-    moves = []
+    moves: list[_Move] = []
     for group in groups:
         multiply_adds = sum(costs[name].multiply_adds for name in group)
-        plan, variance, price = start, 0.0, 0.0
-        for fidelity in _LOWER_FIDELITIES:
-            lower = _changed(plan, group, _at_most(fidelity))
-            if lower == plan or noise(lower) == np.inf:
-                continue
-            added = max(noise(lower) ** 2 - variance, 0)
-            price = max(price, added / multiply_adds)  # so that a group's moves keep their order
-            moves.append(_Move(price, group, fidelity))
-            plan, variance = lower, variance + added
+        moves += _moves(start, group, multiply_adds, noise)
     plans = [start]
     for move in sorted(moves, key=lambda move: move.price):
         plans.append(_changed(plans[-1], move.group, _at_most(move.fidelity)))
     return plans
+
+
+def _moves(plan: Plan, group: Group, multiply_adds: int, noise: Noise) -> Iterator[_Move]:
+    """One for each lower fidelity that the group can take. Their prices never fall, so that they keep their order."""
+    variance = 0.0
+    price = 0.0
+    for fidelity in _LOWER_FIDELITIES:
+        lower = _changed(plan, group, _at_most(fidelity))
+        if lower == plan or noise(lower) == np.inf:
+            continue
+        added = max(noise(lower) ** 2 - variance, 0)
+        price = max(price, added / multiply_adds)
+        yield _Move(price, group, fidelity)
+        plan = lower
+        variance += added
 
 
 def with_cheaper_formats(plan: Plan, groups: Sequence[Group], noise: Noise) -> Plan:
@@ -105,7 +121,11 @@ def with_cheaper_formats(plan: Plan, groups: Sequence[Group], noise: Noise) -> P
 
 
 def _at_most(fidelity: str) -> Step:
-    return lambda now: dataclasses.replace(now, fidelity=min(now.fidelity, fidelity, key=FIDELITIES.index))
+    def lowered(now: Precision) -> Precision:
+        lower = min(now.fidelity, fidelity, key=FIDELITIES.index)
+        return dataclasses.replace(now, fidelity=lower)
+
+    return lowered
 
 
 def _in_bfloat16(now: Precision) -> Precision:

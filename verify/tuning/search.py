@@ -8,9 +8,9 @@ from PIL.Image import Image
 from ttport.common.images import load_image
 from ttport.common.precision import Plan
 from ttport.common.scope import Scope
-from ttport.common.tensors import Device
 from ttport.models.port import Port, WatchedPlan
 from ttport.models.run import Report
+from ttport.targets import Device
 from ttport.verify.costs.matrix_work import Work, work_by_layer
 from ttport.verify.tuning.evidence import Evidence, Example, Judge
 from ttport.verify.tuning.ladder import Noise, grouped, ladder, with_cheaper_formats
@@ -36,7 +36,10 @@ class Search:
         stages: int,
         report: Report,
     ) -> None:
-        self._port, self._device, self._judge, self._report = port, device, judge, report
+        self._port = port
+        self._device = device
+        self._judge = judge
+        self._report = report
         self._examples = examples
         self._allowed_loss = (1 - needed) * _SEARCH_ALLOWANCE
         self._hard_images: list[Image] = []
@@ -59,7 +62,8 @@ class Search:
 
     def work_of(self, plan: Plan) -> Work:
         if plan not in self._work:
-            self._work[plan] = sum(work_by_layer(self._port, self._device, self._image, plan).values(), Work())
+            by_layer = work_by_layer(self._port, self._device, self._image, plan)
+            self._work[plan] = sum(by_layer.values(), Work())
         return self._work[plan]
 
     def evidence(self, plan: Plan) -> Evidence:
@@ -82,7 +86,8 @@ class Search:
 
     def _climb(self, noise: Noise) -> None:
         self._ladder = ladder(self.start, self._groups, self._costs, noise)
-        self._rung = bisect.bisect(self._ladder, False, lo=1, key=lambda plan: not self._is_promising(plan)) - 1
+        first_poor = bisect.bisect_left(self._ladder, True, lo=1, key=lambda plan: not self._is_promising(plan))
+        self._rung = first_poor - 1
         self.candidate = self._ladder[self._rung]
         self._report("trying cheaper formats")
         leaner = with_cheaper_formats(self.candidate, self._groups, noise)
