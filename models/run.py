@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from ttport.common.executor import Executor, turn_on
 from ttport.common.feature_map import FeatureMap
 from ttport.common.frames import Frame, as_photo
 from ttport.common.images import load_image
 from ttport.common.precision import Plan
-from ttport.common.runner import Placement, turn_on
 from ttport.common.scope import Inspector
-from ttport.common.tensors import Device, Tensor, download
+from ttport.common.tensors import download
 from ttport.models import load_port
 from ttport.models.port import Arrays, Port, Result
 from ttport.rules.errors import TTPortError
-from ttport.targets import Target, close_device
+from ttport.targets import Device, Target, Tensor, close_device
 from ttport.targets.child import in_child
 
 Item = TypeVar("Item")
@@ -43,11 +43,11 @@ class Session:
         report: Report = silent,
         inspector: Inspector | None = None,
     ) -> None:
-        self.port, self.device, self._placed = port, device, Placement()
+        self.port, self.device = port, device
         self._stages: Arrays = {}
         self._taps: Counter[str] = Counter()
 
-        def observe(name: str, value: Any) -> None:
+        def observe(name: str, value: Tensor | FeatureMap) -> None:
             report(name)
             if stages is True or name in (stages or ()):
                 self._taps[name] += 1
@@ -56,16 +56,17 @@ class Session:
 
         with turn_on(device):
             self.model = port.build(device, plan, observe, inspector)
+        self._executor = Executor(self._forward, device, port.input_dtype)
 
     def __call__(self, image: Frame) -> Result:
         photo = as_photo(image)
         pixels = self.port.preprocess(photo)
         with turn_on(self.device):
-            images = FeatureMap.upload(pixels, self.device, self.port.input_dtype)
-            outputs = self._placed(lambda: self._forward(images))
+            outputs = self._executor(self._executor.upload(pixels))
             return Result(photo.size, {name: download(tensor) for name, tensor in outputs.items()}, self._stages)
 
     def _forward(self, images: FeatureMap) -> dict[str, Tensor]:
+        """The executor may start a frame again."""
         self._stages, self._taps = {}, Counter()
         return self.model(images)
 
@@ -92,7 +93,7 @@ class Job:
 
 
 def on_target(
-    target: Target, generate: Callable[..., Iterator[Item]], *arguments: Any, report: Report = silent
+    target: Target, generate: Callable[..., Iterator[Item]], *arguments: object, report: Report = silent
 ) -> Iterator[Item]:
     """``generate(*arguments, report=report)``, in a child process if the target runs real ttnn."""
     if target.runs_real_ttnn:
@@ -104,7 +105,8 @@ def run_photos(
     job: Job, port: Port, target: Target, photos: Sequence[Path], report: Report = silent
 ) -> Iterator[Result | TTPortError]:
     """A result for each photo, or the error that made it unreadable. Real targets run in a child process."""
-    return on_target(target, _run, job, None if target.runs_real_ttnn else port, target, photos, report=report)
+    loaded = None if target.runs_real_ttnn else port  # a child loads its own
+    return on_target(target, _run, job, loaded, target, photos, report=report)
 
 
 def _run(
