@@ -1,7 +1,6 @@
 """Reading JSON, checking a command's outputs, and writing a file so that it is either whole or untouched."""
 
 import contextlib
-import itertools
 import json
 import os
 import shutil
@@ -172,9 +171,3 @@ def _identity(path: Path) -> tuple[int, int] | Path:
     except OSError:
         return _real(path)
     return status.st_dev, status.st_ino
-
-
-def unused_path(path: Path) -> Path:
-    """``path``, or the same with a number after its stem if it exists."""
-    numbered = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(2))
-    return next(candidate for candidate in itertools.chain([path], numbered) if not candidate.exists())
