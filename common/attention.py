@@ -4,19 +4,20 @@ ttnn's fused op uses an approximate exponential, takes no float32, and lets a ma
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ttport.common.kinds import HostArray
 from ttport.common.linear import Linear, matmul
 from ttport.common.memory import place, uses_l1
 from ttport.common.norm import clear_of_infinity, softmax_l1_bytes, softmax_of_scores
-from ttport.common.padding import TILE, ceil_to_nearest, pad_or_trim_to_max_length
+from ttport.common.padding import ceil_to_nearest, pad_or_trim_to_max_length
 from ttport.common.precision import ACCURATE, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array, cast, empty, is_empty, narrow
+from ttport.common.tensors import TILE, Device, Tensor, api, as_array, cast, empty, is_empty, narrow
 from ttport.rules.errors import BadInputError
 
-WeightAndBias = tuple[Any, Any]
+WeightAndBias = tuple[HostArray, HostArray | None]
 _SCORE_BYTES = 10 << 20  # heads are taken a few at a time, so that their scores fit L1
 
 
@@ -51,12 +52,19 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float |
     head_bytes = 4 * batch * ceil_to_nearest(queries) * ceil_to_nearest(keys)
     if heads > (step := max(1, _SCORE_BYTES // head_bytes)) and uses_l1():
 
-        def part(x: Tensor | None, first: int) -> Tensor | None:
-            by_head = x is not None and len(x.shape) >= 3 and x.shape[-3] == heads
+        def part(x: Tensor, first: int) -> Tensor:
+            by_head = len(x.shape) >= 3 and x.shape[-3] == heads
             return narrow(x, -3, first, min(step, heads - first)) if by_head else x
 
         results = [
-            _attend(part(q, first), part(k, first), part(v, first), part(mask, first), scale, precision)
+            _attend(
+                part(q, first),
+                part(k, first),
+                part(v, first),
+                None if mask is None else part(mask, first),
+                scale,
+                precision,
+            )
             for first in range(0, heads, step)
         ]
         return ttnn.concat(results, 1, memory_config=place(results[0], q.shape))
@@ -91,7 +99,7 @@ class MultiHeadAttention:
             raise BadInputError(f"{len(query[0])} channels do not split into {heads} heads")
         self.heads, self.precision = int(heads), precision
 
-        def by_head(array: Any, factor: float = 1.0) -> np.ndarray:
+        def by_head(array: ArrayLike, factor: float = 1.0) -> np.ndarray:
             """Zero rows make each head fill its tiles, and change no result."""
             rows = as_array(array).reshape(heads, head_width, -1) * np.float32(factor)
             return np.concatenate(pad_or_trim_to_max_length(rows, head_width, 0, ceil_to=TILE))

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ttport.common import augment_steps as steps
-from ttport.common.augment_steps import TorchTensor
 from ttport.common.images import IMAGENET_MEAN, IMAGENET_STD
+from ttport.common.kinds import TorchModule, TorchTensor
 from ttport.rules.errors import BadInputError, MissingExtraError
 
 try:
@@ -154,7 +154,7 @@ def _warped(masks: TorchTensor, matrix: TorchTensor, image_size: Sequence[int]) 
     return torch.where(unmoved[:, None, None, None], masks, warped)
 
 
-def _pairs(flip_pairs: Sequence[Any] | None) -> NDArray[np.int64]:
+def _pairs(flip_pairs: ArrayLike | None) -> NDArray[np.int64]:
     try:
         indices = np.array([] if flip_pairs is None else flip_pairs, np.int64).reshape(-1, 2)
     except (TypeError, ValueError):
@@ -166,11 +166,11 @@ def _pairs(flip_pairs: Sequence[Any] | None) -> NDArray[np.int64]:
 
 
 def build_kornia_pipeline(
-    aug_config: Mapping[str, Any],
+    aug_config: Mapping[str, Mapping[str, Any] | None],
     resolution: int | None = None,
     with_masks: bool = False,
     include_keypoints: bool = False,
-    flip_pairs: Sequence[Any] | None = None,
+    flip_pairs: ArrayLike | None = None,
 ) -> Pipeline:
     """From an Albumentations-style dict of steps, applied in its order. ``resolution`` changes nothing.
 
@@ -193,6 +193,6 @@ def build_kornia_pipeline(
     return Pipeline(config, with_masks, include_keypoints, _pairs(flip_pairs))
 
 
-def build_normalize(mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> Any:
+def build_normalize(mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> TorchModule:
     _require_kornia()
     return K.Normalize(torch.tensor(mean), torch.tensor(std))

@@ -3,10 +3,11 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from ttport.common.kinds import TorchTensor
 from ttport.rules.errors import BadInputError
 
 try:
@@ -17,7 +18,7 @@ except ImportError:  # augment names the extra to install before any step is bui
     K = torch = None
 
 Range = tuple[float, float]
-TorchTensor = Any
+KorniaStep: TypeAlias = Any  # a module, or a function that stands in for one
 Step = Callable[[TorchTensor], TorchTensor]
 MAX_BLUR = 999  # pixels across a kernel
 _NO_BLUR = 1e-3  # a sigma that leaves the image as it is; at zero the kernel would be NaN
@@ -42,13 +43,13 @@ def _uniform(span: Range, *shape: int) -> TorchTensor:
     return span[0] + (span[1] - span[0]) * torch.rand(shape)
 
 
-def _rotate(p: float, limit: object = 15) -> Any:
+def _rotate(p: float, limit: object = 15) -> KorniaStep:
     return K.RandomRotation(_range(limit, 0), p=p)
 
 
 def _affine(
     p: float, rotate: object = (-15, 15), translate_percent: object = 0, scale: object = 1, shear: object = 0
-) -> Any:
+) -> KorniaStep:
     shifts, scales = _range(translate_percent, 0), _range(scale)
     if scales[0] <= 0:
         raise ValueError(f"the scale must be above 0, not {scale!r}")
@@ -66,12 +67,12 @@ def _affine(
 
 def _color_jitter(
     p: float, brightness: object = 0, contrast: object = 0, saturation: object = 0, hue: object = 0
-) -> Any:
+) -> KorniaStep:
     spans = [_range(amount, 1) for amount in (brightness, contrast, saturation)]
     return K.ColorJitter(*((max(low, 0), high) for low, high in spans), _range(hue, 0), p=p)
 
 
-def _brightness_contrast(p: float, brightness_limit: object = 0.2, contrast_limit: object = 0.2) -> Any:
+def _brightness_contrast(p: float, brightness_limit: object = 0.2, contrast_limit: object = 0.2) -> KorniaStep:
     return K.ColorJitter(_factors(brightness_limit), _factors(contrast_limit), p=p)
 
 
@@ -104,7 +105,7 @@ def _per_image(p: float, change: Step) -> Step:
     return lambda images: torch.cat([change(image) if torch.rand(()) < p else image for image in images.split(1)])
 
 
-STEPS: dict[str, Callable[..., Any]] = {
+STEPS: dict[str, Callable[..., KorniaStep]] = {
     "HorizontalFlip": lambda p: K.RandomHorizontalFlip(p=p),
     "VerticalFlip": lambda p: K.RandomVerticalFlip(p=p),
     "Rotate": _rotate,
@@ -127,7 +128,7 @@ def probability(parameters: Mapping[str, Any]) -> float:
     return p
 
 
-def build_step(name: str, parameters: object) -> Any:
+def build_step(name: str, parameters: object) -> KorniaStep:
     """A ``Step``. After a call, a flip or a warp holds each image's motion in ``transform_matrix``."""
     if name not in STEPS:
         raise BadInputError(f"unknown augmentation {name!r}; the known ones are {', '.join(STEPS)}")

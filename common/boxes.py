@@ -6,18 +6,20 @@ same kind, at least float32, and carry torch's gradients. On the device the work
 """
 
 import itertools
-from typing import Any
+from typing import TypeVar, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from ttport.common.gradients import needs_gradients
 from ttport.common.jit import also_compiled, compiled
+from ttport.common.kinds import Data, HostArray, Kind, TorchTensor
 from ttport.common.memory import place
 from ttport.common.tensors import (
     Tensor,
     api,
     as_array,
+    device_of,
     empty,
     is_device_tensor,
     narrow,
@@ -30,6 +32,7 @@ from ttport.rules.errors import BadInputError
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
 _XYXY, _XYWH = 0, 1
+Coordinate = TypeVar("Coordinate", float, Tensor, TorchTensor)
 
 
 def require_float32(x: Tensor, what: str = "coordinates") -> Tensor:
@@ -59,7 +62,7 @@ def halves(planes: Tensor) -> tuple[Tensor, Tensor]:
     return narrow(planes, 1, 0, half), narrow(planes, 1, half, half)
 
 
-def host_boxes(boxes: Any) -> NDArray[Any]:
+def host_boxes(boxes: ArrayLike) -> np.ndarray:
     """Checked, and widened to at least float32."""
     array = as_array(boxes)
     if array.ndim < 1 or array.shape[-1] != 4:
@@ -67,23 +70,32 @@ def host_boxes(boxes: Any) -> NDArray[Any]:
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
 
 
-def _torch_boxes(boxes: Any, like: Any) -> Any:
+def _torch_boxes(boxes: TorchTensor, like: TorchTensor) -> TorchTensor:
     """``host_boxes`` as a torch tensor beside ``like``, with its gradients."""
     widened = same_kind(host_boxes(boxes), like)
     return boxes.to(widened) if needs_gradients(boxes) else widened
 
 
 @also_compiled
-def _converted(a: Any, b: Any, source: int, wanted: int, half: Any) -> tuple[Any, Any]:
+def _converted(a: Coordinate, b: Coordinate, source: int, wanted: int, half: float) -> tuple[Coordinate, Coordinate]:
     """One axis of a box, as numbers or as planes."""
     if source == wanted:
         return a, b
-    low, high = (a, b) if source == _XYXY else (a, a + b) if source == _XYWH else (a - b * half, a + b * half)
-    return (low, high) if wanted == _XYXY else (low if wanted == _XYWH else (low + high) * half, high - low)
+    if source == _XYXY:
+        low, high = a, b
+    elif source == _XYWH:
+        low, high = a, a + b
+    else:
+        low, high = a - b * half, a + b * half
+    if wanted == _XYXY:
+        return low, high
+    if wanted == _XYWH:
+        return low, high - low
+    return (low + high) * half, high - low
 
 
 @compiled
-def _convert(boxes: NDArray[Any], source: int, wanted: int) -> NDArray[Any]:
+def _convert(boxes: np.ndarray, source: int, wanted: int) -> np.ndarray:
     result, half = np.empty_like(boxes), boxes.dtype.type(0.5)
     given, out = boxes.reshape(-1), result.reshape(-1)
     for n in range(len(given) // 4):
@@ -92,25 +104,35 @@ def _convert(boxes: NDArray[Any], source: int, wanted: int) -> NDArray[Any]:
     return result
 
 
-def box_convert(boxes: Any, in_fmt: str, out_fmt: str) -> Any:
+def _convert_on_device(boxes: Tensor, source: int, wanted: int) -> Tensor:
+    if _count(boxes) == 0:
+        return boxes
+    first, second = halves(to_planes(boxes))
+    converted = _converted(first, second, source, wanted, 0.5)
+    return from_planes(api(boxes).concat(list(converted), 1))
+
+
+def _convert_in_torch(boxes: TorchTensor, source: int, wanted: int) -> HostArray:
+    import torch
+
+    first, second = _torch_boxes(boxes, boxes).chunk(2, -1)
+    return torch.cat(_converted(first, second, source, wanted, 0.5), -1)
+
+
+def box_convert(boxes: Kind, in_fmt: str, out_fmt: str) -> Kind:
     """Between corners ("xyxy"), corner and size ("xywh"), and centre and size ("cxcywh")."""
     if in_fmt not in FORMATS or out_fmt not in FORMATS:
         raise BadInputError(f"cannot convert {in_fmt!r} to {out_fmt!r}; the formats are {', '.join(FORMATS)}")
     source, wanted = FORMATS.index(in_fmt), FORMATS.index(out_fmt)
     if is_device_tensor(boxes):
-        if _count(boxes) == 0:
-            return boxes
-        return from_planes(api(boxes).concat([*_converted(*halves(to_planes(boxes)), source, wanted, 0.5)], 1))
+        return _convert_on_device(boxes, source, wanted)
     if needs_gradients(boxes):
-        import torch
-
-        first, second = _torch_boxes(boxes, boxes).chunk(2, -1)
-        return torch.cat(_converted(first, second, source, wanted, 0.5), -1)
+        return _convert_in_torch(boxes, source, wanted)
     return same_kind(_convert(np.ascontiguousarray(host_boxes(boxes)), source, wanted), boxes)
 
 
 @compiled
-def _clip(boxes: NDArray[Any], height: float, width: float) -> NDArray[Any]:
+def _clip(boxes: np.ndarray, height: float, width: float) -> np.ndarray:
     result, number = np.empty_like(boxes), boxes.dtype.type
     given, out = boxes.reshape(-1), result.reshape(-1)
     for n in range(len(given) // 2):
@@ -119,18 +141,26 @@ def _clip(boxes: NDArray[Any], height: float, width: float) -> NDArray[Any]:
     return result
 
 
-def clip_boxes(boxes: Any, height: float, width: float) -> Any:
-    """xyxy, to an image."""
-    if needs_gradients(boxes):
-        corners = _torch_boxes(boxes, boxes)
-        return corners.clamp(corners.new_zeros(4), corners.new_tensor([width, height, width, height]))
-    if not is_device_tensor(boxes):
-        return same_kind(_clip(np.ascontiguousarray(host_boxes(boxes)), float(height), float(width)), boxes)
+def _clip_in_torch(boxes: TorchTensor, height: float, width: float) -> HostArray:
+    corners = _torch_boxes(boxes, boxes)
+    return corners.clamp(corners.new_zeros(4), corners.new_tensor([width, height, width, height]))
+
+
+def _clip_on_device(boxes: Tensor, height: float, width: float) -> Tensor:
     if _count(boxes) == 0:
         return boxes
     ttnn, planes = api(boxes), to_planes(boxes)
     clipped = [ttnn.clamp(narrow(planes, 1, i, 1), 0.0, float(limit)) for i, limit in enumerate([width, height] * 2)]
     return from_planes(ttnn.concat(clipped, 1))
+
+
+def clip_boxes(boxes: Kind, height: float, width: float) -> Kind:
+    """xyxy, to an image."""
+    if is_device_tensor(boxes):
+        return _clip_on_device(boxes, height, width)
+    if needs_gradients(boxes):
+        return _clip_in_torch(boxes, height, width)
+    return same_kind(_clip(np.ascontiguousarray(host_boxes(boxes)), float(height), float(width)), boxes)
 
 
 def overlap_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -145,15 +175,21 @@ def overlap_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return overlap, ttnn.add(a_area, b_area, **pairs) - overlap
 
 
-def box_iou(a: Any, b: Any) -> Any:
+@overload
+def box_iou(a: ArrayLike, b: ArrayLike) -> HostArray: ...
+@overload
+def box_iou(a: Tensor, b: Data) -> Tensor: ...
+@overload
+def box_iou(a: Data, b: Tensor) -> Tensor: ...
+def box_iou(a: Data, b: Data) -> Tensor | HostArray:
     """``[..., N, M]`` for xyxy boxes. It is 0, never NaN, for boxes without area or with swapped corners.
 
     The device's division may be off in the last place.
     """
-    if is_device_tensor(a) or is_device_tensor(b):
-        device = (a if is_device_tensor(a) else b).device()
-        a, b = (x if is_device_tensor(x) else upload(x, device, "float32") for x in (a, b))
-        return _iou_on_device(a, b)
+    if is_device_tensor(a):
+        return _iou_on_device(a, b if is_device_tensor(b) else upload(b, device_of(a), "float32"))
+    if is_device_tensor(b):
+        return _iou_on_device(upload(a, device_of(b), "float32"), b)
     rows, columns = host_boxes(a), host_boxes(b)
     if min(rows.ndim, columns.ndim) < 2:
         raise BadInputError(f"boxes must be [..., N, 4], not {list(rows.shape)} and {list(columns.shape)}")
@@ -169,7 +205,7 @@ def box_iou(a: Any, b: Any) -> Any:
     return same_kind(out, a)
 
 
-def _common_batch(a: Any, b: Any) -> tuple[int, ...]:
+def _common_batch(a: Tensor | np.ndarray, b: Tensor | np.ndarray) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(tuple(a.shape)[:-2], tuple(b.shape)[:-2])
     except ValueError:
@@ -184,7 +220,7 @@ def _iou_on_device(a: Tensor, b: Tensor) -> Tensor:
     return ttnn.squeeze(ttnn.divide(overlap, ttnn.maximum(union, float(np.finfo(np.float32).tiny))), 1)
 
 
-def _iou_in_torch(a: Any, b: Any) -> Any:
+def _iou_in_torch(a: TorchTensor, b: TorchTensor) -> TorchTensor:
     (a_low, a_high), (b_low, b_high) = a.unsqueeze(-2).chunk(2, -1), b.unsqueeze(-3).chunk(2, -1)
     overlap = (a_high.minimum(b_high) - a_low.maximum(b_low)).clamp(min=0).prod(-1)
     union = (a_high - a_low).prod(-1) + (b_high - b_low).prod(-1) - overlap
@@ -192,13 +228,14 @@ def _iou_in_torch(a: Any, b: Any) -> Any:
 
 
 @compiled
-def _iou(rows: NDArray[Any], columns: NDArray[Any], out: NDArray[Any]) -> None:
+def _iou(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
     lefts, tops, rights, bottoms, zero = columns[0], columns[1], columns[2], columns[3], out.dtype.type(0)
     for i in range(len(rows)):
         left, top, right, bottom, line = rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], out[i]
         area = (right - left) * (bottom - top)
         for j in range(len(line)):
-            width, height = min(right, rights[j]) - max(left, lefts[j]), min(bottom, bottoms[j]) - max(top, tops[j])
+            width = min(right, rights[j]) - max(left, lefts[j])
+            height = min(bottom, bottoms[j]) - max(top, tops[j])
             overlap = max(width, zero) * max(height, zero)
             union = area + (rights[j] - lefts[j]) * (bottoms[j] - tops[j]) - overlap
             line[j] = overlap / union if overlap > 0 else zero

@@ -7,12 +7,13 @@ import types
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 of some checkpoints)
 import safetensors.numpy
 
 from ttport.common.files import read_json
+from ttport.common.kinds import HostArray, TorchTensor
 from ttport.rules.errors import BadInputError, MissingExtraError
 
 SAFETENSORS = "model.safetensors"
@@ -35,7 +36,7 @@ _SKIPPED_TYPES = (
 
 
 class Contents(NamedTuple):
-    tensors: dict[str, Any]  # NumPy's or torch's
+    tensors: dict[str, HostArray]
     extras: dict[str, object]  # the file's other entries, with namespaces as dicts
 
 
@@ -142,7 +143,7 @@ def _why_unread(message: str) -> str:
 _Place = tuple[str, ...]
 
 
-def _state_dicts(stored: object, tensor: type, place: _Place = ()) -> Iterator[tuple[_Place, dict[str, Any]]]:
+def _state_dicts(stored: object, tensor: type, place: _Place = ()) -> Iterator[tuple[_Place, dict[str, TorchTensor]]]:
     """Each dict of named tensors, with the keys that lead to it. An optimizer's state has numbers for keys."""
     if not isinstance(stored, Mapping) or len(place) > 2:
         return

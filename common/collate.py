@@ -5,25 +5,27 @@
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ttport.common.boxes import host_boxes
 from ttport.common.gradients import refuse_gradients
-from ttport.common.tensors import TILE, as_array, download, is_device_tensor, same_kind, upload
+from ttport.common.kinds import Data, HostArray, TorchDevice
+from ttport.common.tensors import TILE, Device, as_array, download, is_device_tensor, same_kind, upload
 from ttport.rules.errors import BadInputError
 
-Targets = Sequence[Mapping[str, Any]]
+Targets = Sequence[Mapping[str, HostArray]]
+Destination: TypeAlias = Device | TorchDevice | None
+Batch: TypeAlias = Any  # NumPy's, torch's or a TT device's, as the destination says
 _ONE_PER_BOX = ("labels", "iscrowd", "masks", "keypoints")
 
 
-def _is_tt(device: Any) -> bool:
+def _is_tt(device: object) -> bool:
     return hasattr(device, "compute_with_storage_grid_size")
 
 
-def _padded(targets: Targets, key: str, device: Any, slots: int, item_shape: tuple[int, ...]) -> NDArray[Any]:
+def _padded(targets: Targets, key: str, device: Destination, slots: int, item_shape: tuple[int, ...]) -> np.ndarray:
     refuse_gradients("collation", *(target.get(key) for target in targets))
     slots = max(TILE, 1 << int(slots - 1).bit_length()) if _is_tt(device) else slots
     batch = np.zeros((len(targets), slots, *item_shape), np.float32)
@@ -37,7 +39,7 @@ def _padded(targets: Targets, key: str, device: Any, slots: int, item_shape: tup
     return batch
 
 
-def _placed(array: NDArray[Any], device: Any) -> Any:
+def _placed(array: np.ndarray, device: Destination) -> Batch:
     if device is None:
         return array
     if _is_tt(device):
@@ -47,38 +49,38 @@ def _placed(array: NDArray[Any], device: Any) -> Any:
     return torch.from_numpy(array).to(device)
 
 
-def collate_boxes(targets: Targets, device: Any) -> tuple[Any, Any]:
+def collate_boxes(targets: Targets, device: Destination) -> tuple[Batch, Batch]:
     """Zero-padded ``[B, Nmax, 4]``, and ``[B, Nmax]`` that is true for real boxes."""
     counts = np.array([len(target["boxes"]) for target in targets], np.int64)
     boxes = _padded(targets, "boxes", device, int(counts.max(initial=0)), (4,))
     return _placed(boxes, device), _placed(np.arange(boxes.shape[1]) < counts[:, None], device)
 
 
-def collate_masks(targets: Targets, device: Any, n_max: int, image_height: int, image_width: int) -> Any:
+def collate_masks(targets: Targets, device: Destination, n_max: int, image_height: int, image_width: int) -> Batch:
     """float32 ``[B, n_max, H, W]``. A target without "masks" has none."""
     return _placed(_padded(targets, "masks", device, n_max, (image_height, image_width)), device)
 
 
-def collate_keypoints(targets: Targets, device: Any, n_max: int) -> Any:
+def collate_keypoints(targets: Targets, device: Destination, n_max: int) -> Batch:
     """float32 ``[B, n_max, K, 3]``. A target without "keypoints" has none."""
     shapes = [np.shape(target["keypoints"]) for target in targets if target.get("keypoints") is not None]
     points = max((shape[1] for shape in shapes if len(shape) == 3), default=0)
     return _placed(_padded(targets, "keypoints", device, n_max, (points, 3)), device)
 
 
-def _fetched(batch: Any) -> NDArray[Any]:
+def _fetched(batch: Data) -> np.ndarray:
     return download(batch) if is_device_tensor(batch) else as_array(batch)
 
 
 def unpack_boxes(
-    boxes_aug: Any,
-    valid: Any,
+    boxes_aug: Data,
+    valid: Data,
     targets: Targets,
     image_height: int,
     image_width: int,
-    masks_aug: Any = None,
-    keypoints_aug: Any = None,
-) -> list[dict[str, Any]]:
+    masks_aug: Data | None = None,
+    keypoints_aug: Data | None = None,
+) -> list[dict[str, HostArray]]:
     """New targets with the augmented boxes, clamped to the image, and their areas, both at least float32.
 
     A box without area is dropped with its label, ``iscrowd``, mask and keypoints. Augmented masks come back boolean,
@@ -113,7 +115,7 @@ def unpack_boxes(
     return unpacked
 
 
-def _inside(keypoints: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+def _inside(keypoints: np.ndarray, height: int, width: int) -> np.ndarray:
     if keypoints.ndim != 4 or keypoints.shape[-1] != 3:
         raise BadInputError(f"keypoints must be [B, N, K, 3], not {list(keypoints.shape)}")
     visible = ((keypoints[..., :2] >= 0) & (keypoints[..., :2] <= (width, height))).all(-1, keepdims=True)

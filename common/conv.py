@@ -4,23 +4,26 @@ A result that fits stays sharded in L1 for the next convolution. An input that d
 """
 
 import functools
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import ArrayLike
 
 from ttport.common import memory
 from ttport.common.conv_cores import Spread
 from ttport.common.feature_map import FeatureMap as FeatureMap
 from ttport.common.formats import BLOCK_FORMATS, format_name
+from ttport.common.kinds import Ttnn, TtnnConfig
 from ttport.common.linear import Linear, checked_bias
-from ttport.common.padding import pad
+from ttport.common.padding import ceil_to_nearest, pad
 from ttport.common.pieces import SMALLEST_PIECE, Extent, in_pieces, largest_piece
 from ttport.common.precision import ACCURATE, TERM_BITS, Precision
 from ttport.common.tensors import TILE, Device, Tensor, api, as_array, cast, concat, crop, on_host, tiled
 from ttport.common.window import Pair, Sizes, Window
 from ttport.rules.errors import BadInputError
 
+_Parameters = tuple[Tensor, Tensor | None]  # the weight and the bias
 _POINTWISE = Window.of(kernel=1, stride=1, padding=0)
 
 
@@ -43,6 +46,17 @@ def dense(weight: np.ndarray, groups: int) -> np.ndarray:
     return np.reshape(blocks, (len(weight), -1, *weight.shape[2:]))
 
 
+class ConvOptions(TypedDict, total=False):
+    """What a ``Scope`` passes on to ``Conv2d``."""
+
+    stride: Sizes
+    padding: Sizes
+    dilation: Sizes
+    groups: int
+    relu: bool
+    balanced: bool
+
+
 class Conv2d:
     """As ``torch.nn.Conv2d``, from its weight ``[out, in / groups, height, width]``, which gives the kernel size.
 
@@ -56,8 +70,8 @@ class Conv2d:
     def __init__(
         self,
         device: Device,
-        weight: Any,
-        bias: Any = None,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
         *,
         stride: Sizes = 1,
         padding: Sizes = 0,
@@ -82,7 +96,7 @@ class Conv2d:
         sliding = _POINTWISE if self.window.is_pointwise else self.window
         self._spread = Spread(sliding, self.in_channels, self.out_channels, precision, (grid.x, grid.y))
         # By the input's channels and layout. Its size does not matter, so a few entries serve every call and trace.
-        self._prepared: dict[tuple[int, str], tuple[Tensor, Tensor | None]] = {}
+        self._prepared: dict[tuple[int, str], _Parameters] = {}
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
         if x.channels != self.in_channels:
@@ -118,7 +132,7 @@ class Conv2d:
 
     @property
     def _whole_tiles(self) -> int:
-        return self.in_channels + -self.in_channels % TILE
+        return ceil_to_nearest(self.in_channels)
 
     def _patches(self, x: FeatureMap, whole: Extent) -> Tensor:
         """A row for each output pixel, of its taps' channels. It suits any window, at the cost of a copy a tap."""
@@ -170,7 +184,7 @@ class Conv2d:
         dtype = self.precision.activations
         if not window.is_pointwise:  # patches take the output's format, so a narrower one would cut the input short
             dtype = "float32" if "float32" in (dtype, format_name(tensor.dtype)) else "bfloat16"
-        result, prepared = ttnn.conv2d(
+        returned: tuple[Tensor, _Parameters] = ttnn.conv2d(
             input_tensor=tensor,
             weight_tensor=weight,
             bias_tensor=bias,
@@ -190,13 +204,14 @@ class Conv2d:
             slice_config=ttnn.Conv2dL1FullSliceConfig,
             return_weights_and_bias=True,
         )
+        result, prepared = returned
         self._prepared.setdefault(key, prepared)  # a trace may hold the first, if two threads get here
         return result
 
     def _weight_for(self, channels: int) -> np.ndarray:
         return np.pad(self.weight, [(0, 0), (0, channels - self.in_channels), (0, 0), (0, 0)])
 
-    def _on_host(self, channels: int) -> tuple[Tensor, Tensor | None]:
+    def _on_host(self, channels: int) -> _Parameters:
         dtype = "bfloat16" if self.precision.weights == "bfloat16" else "float32"
         stored = functools.partial(on_host, device=self.device, dtype=dtype, layout="row_major")
         weight = stored(self.precision.multiplier(self._weight_for(channels), self.bias is not None, self.balanced))
@@ -204,7 +219,7 @@ class Conv2d:
             return weight, None
         return weight, stored(self.precision.prepared(self.bias, bits=TERM_BITS).reshape(1, 1, 1, -1))
 
-    def _config(self, ttnn: Any, extent: Extent) -> Any:
+    def _config(self, ttnn: Ttnn, extent: Extent) -> TtnnConfig:
         spread = self._spread
         config = ttnn.Conv2dConfig(
             weights_dtype=getattr(ttnn, self.precision.weights),

@@ -1,9 +1,9 @@
 """C24: modulated deformable convolution (DCNv2), as one ``grid_sample`` of every tap and one matmul over them."""
 
 import functools
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ttport.common.conv import dense
 from ttport.common.feature_map import FeatureMap
@@ -23,8 +23,8 @@ class DeformConv2d:
     def __init__(
         self,
         device: Device,
-        weight: Any,
-        bias: Any = None,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
         *,
         stride: Sizes = 1,
         padding: Sizes = 0,
@@ -36,7 +36,8 @@ class DeformConv2d:
     ) -> None:
         weight = as_array(weight)
         outputs, inputs, *kernel = weight.shape
-        self.device, self.in_channels, self.offset_groups = device, inputs * int(groups), int(offset_groups)
+        self.device, self.offset_groups = device, int(offset_groups)
+        self.in_channels = inputs * int(groups)
         self.window = Window.of(kernel, stride, padding, dilation)
         self.taps = kernel[0] * kernel[1]
         if self.in_channels % offset_groups:

@@ -18,7 +18,19 @@ from ttport.common.memory import interleaved, place
 from ttport.common.norm import softmax
 from ttport.common.precision import ACCURATE, FLOAT32, Precision
 from ttport.common.sampler import Taps, as_index
-from ttport.common.tensors import Device, Tensor, api, as_array, cast, is_empty, permute, row_major, tiled, upload
+from ttport.common.tensors import (
+    Device,
+    Tensor,
+    api,
+    as_array,
+    cast,
+    device_of,
+    is_empty,
+    permute,
+    row_major,
+    tiled,
+    upload,
+)
 from ttport.rules.errors import BadInputError
 
 Shapes = Sequence[Sequence[int]]  # each level's height and width
@@ -78,11 +90,17 @@ def multi_scale_deformable_attention(
     if (batch, heads, levels) != (value.shape[0], value.shape[2], len(shapes)):
         raise BadInputError(f"the weights {list(weights.shape)} do not fit {list(value.shape)} and {shapes}")
     _check_pixels(value.shape[1], shapes)
-    sampling = _Sampling(value.device(), batch, shapes, heads, points)
+    sampling = _Sampling(device_of(value), batch, shapes, heads, points)
     x, y = halves(permute(require_float32(ttnn.reshape(locations, (batch, queries, -1, 2))), (0, 3, 1, 2)))
     weights = cast(tiled(ttnn.reshape(weights, (batch, 1, queries, -1))), "float32")
     result = sampling(value, x * sampling.width - 0.5, y * sampling.height - 0.5, weights, precision)
     return ttnn.squeeze(result, 1)
+
+
+def _for_axis(offsets: WeightAndBias, axis: int) -> WeightAndBias:
+    """The projection's outputs alternate between x and y."""
+    weight, bias = offsets
+    return as_array(weight)[axis::2], None if bias is None else as_array(bias)[axis::2]
 
 
 class DeformableAttention:
@@ -107,10 +125,7 @@ class DeformableAttention:
         if remainder or len(value[0]) % heads or len(sampling_offsets[0]) != 2 * len(attention_weights[0]):
             raise BadInputError(f"the projections do not fit {heads} heads and {levels} levels")
         self.heads, self.levels, self.precision = heads, levels, precision
-        self.offsets = [
-            Linear(device, *(x if x is None else as_array(x)[axis::2] for x in sampling_offsets), precision=FLOAT32)
-            for axis in (0, 1)
-        ]
+        self.offsets = [Linear(device, *_for_axis(sampling_offsets, axis), precision=FLOAT32) for axis in (0, 1)]
         self.attention_weights = Linear(device, *attention_weights, precision=FLOAT32)
         # bfloat16 values are looked up in one op; float32 ones would take three.
         self.value = Linear(device, *value, precision=dataclasses.replace(precision, activations="bfloat16"))
@@ -128,7 +143,8 @@ class DeformableAttention:
         _check_pixels(memory.shape[-2], shapes)
         if is_empty(queries):
             return self.output(self.value(queries))  # no rows, of the result's width and format
-        sampling, columns = self._sampling(batch, shapes), permute(require_float32(reference), (0, 3, 2, 1))
+        sampling = self._sampling(batch, shapes)
+        columns = permute(require_float32(reference), (0, 3, 2, 1))
         offsets, sides = [project(queries) for project in self.offsets], (sampling.width, sampling.height)
         if reference.shape[-1] == 4:  # offsets count in parts of the box, and else in pixels
             columns, sizes = halves(columns)

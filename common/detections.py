@@ -1,7 +1,6 @@
 """What a detector found in one photo, and how well two such lists agree."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +13,13 @@ from ttport.rules.errors import BadInputError
 class Detections:
     """By falling score. Boxes are xyxy, in pixels of the upright photo."""
 
-    boxes: NDArray[Any]
-    scores: NDArray[Any]
-    labels: NDArray[Any]
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
 
     @classmethod
     def from_unit_boxes(
-        cls, boxes: NDArray[Any], scores: NDArray[Any], labels: NDArray[Any], size: tuple[int, int], threshold: float
+        cls, boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, size: tuple[int, int], threshold: float
     ) -> "Detections":
         """From xyxy in 0..1 of a photo's ``size``, (width, height): those that reach ``threshold``, clipped to it."""
         if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
@@ -32,7 +31,7 @@ class Detections:
     def reaching(self, threshold: float) -> "Detections":
         return self[self.scores.astype(np.float64) >= threshold]
 
-    def __getitem__(self, kept: NDArray[Any] | slice) -> "Detections":
+    def __getitem__(self, kept: np.ndarray | slice) -> "Detections":
         return Detections(self.boxes[kept], self.scores[kept], self.labels[kept])
 
     def __len__(self) -> int:
@@ -41,7 +40,7 @@ class Detections:
 
 def match(
     a: Detections, b: Detections, min_iou: float = 0.5
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[Any]]:
+) -> tuple[NDArray[np.int64], NDArray[np.int64], np.ndarray]:
     """One-to-one pairs of one label and at least ``min_iou``, with the most overlap: both indices, and the IoU."""
     from scipy.optimize import linear_sum_assignment
 

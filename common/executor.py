@@ -17,6 +17,7 @@ from ttport.rules.errors import BadInputError
 from ttport.targets import Device, Tensor, api
 from ttport.targets.transfer import host_tensor
 
+Arrays = dict[str, np.ndarray]
 Model = Callable[..., dict[str, Tensor]]  # takes the images as a FeatureMap, and any other inputs by name
 PIXELS = "pixels"  # the name of the images among a frame's arrays
 _turns: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)

@@ -1,8 +1,9 @@
 """Images on a device, as the layers that slide a window take them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ttport.common.formats import BLOCK_FORMATS, Named, format_name
 from ttport.common.memory import interleaved
@@ -19,7 +20,7 @@ class FeatureMap(NamedTuple):
     width: int
 
     @classmethod
-    def upload(cls, images: Any, device: Device, dtype: str | Named = "bfloat16") -> "FeatureMap":
+    def upload(cls, images: ArrayLike, device: Device, dtype: str | Named = "bfloat16") -> "FeatureMap":
         images = as_array(images)
         batch, height, width, channels = _checked(images.shape)
         layout = "tile" if format_name(dtype) in BLOCK_FORMATS else "row_major"
@@ -56,6 +57,9 @@ class FeatureMap(NamedTuple):
     def holding(self, tensor: Tensor) -> "FeatureMap":
         """The same pixels with other channels, in the shape of ``tensor`` or of ``flat``."""
         return FeatureMap(tensor, self.batch, self.height, self.width)
+
+
+MapOrTensor = TypeVar("MapOrTensor", FeatureMap, Tensor)  # a layer gives back the one that it got
 
 
 def _checked(shape: tuple[int, ...]) -> tuple[int, ...]:

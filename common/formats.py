@@ -6,6 +6,7 @@ import numpy as np
 
 from ttport.rules.errors import BadInputError
 
+TILE = 32  # values along each side of a tile
 FLOAT_FORMATS = ("float32", "bfloat16", "bfloat8_b", "bfloat4_b")
 BLOCK_FORMATS = ("bfloat8_b", "bfloat4_b")  # 16 values share an exponent
 INTEGER_FORMATS = ("int32", "uint32", "uint16", "uint8")

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ttport.common.gradients import needs_gradients
+from ttport.common.kinds import Data, HostArray, Kind, TorchTensor
 from ttport.common.linear import matmul
 from ttport.common.memory import interleaved, place
 from ttport.common.precision import FLOAT32
@@ -17,6 +17,7 @@ from ttport.common.tensors import (
     api,
     as_array,
     cast,
+    device_of,
     empty,
     is_device_tensor,
     is_empty,
@@ -30,7 +31,7 @@ from ttport.rules.errors import BadInputError
 _LARGEST_BFLOAT16 = (2 - 2.0**-7) * 2.0**127
 
 
-def gather(values: Any, index: Any) -> Any:
+def gather(values: Kind, index: Data) -> Kind:
     """``values[..., index]`` row by row, as ``torch.gather`` along the last dimension.
 
     On the device it works on tiles, which avoids gather-row-major, and its time grows with both widths. An index that
@@ -38,18 +39,24 @@ def gather(values: Any, index: Any) -> Any:
     """
     if is_device_tensor(values):
         if not is_device_tensor(index):
-            index = upload(_checked(index, values.shape[-1]), values.device(), "uint32")
+            index = upload(_checked(index, values.shape[-1]), device_of(values), "uint32")
         if is_empty(index):
             return empty(values, index.shape, values.dtype)
         return api(values).gather(tiled(values), -1, cast(tiled(index), "uint32"))
+    if is_device_tensor(index):
+        raise BadInputError("the index is on a device, and the values are not")
     array = as_array(values)
     positions = _checked(index, array.shape[-1])
     if needs_gradients(values):
-        return values.take_along_dim(same_kind(positions, values), -1)
+        return _gather_in_torch(values, positions)
     return same_kind(np.take_along_axis(array, positions, -1), values, keep_dtype=True)
 
 
-def _checked(index: Any, count: int) -> NDArray[np.int64]:
+def _gather_in_torch(values: TorchTensor, positions: np.ndarray) -> HostArray:
+    return values.take_along_dim(same_kind(positions, values), -1)
+
+
+def _checked(index: ArrayLike, count: int) -> NDArray[np.int64]:
     """Counted from the start."""
     positions = as_array(index)
     if positions.dtype.kind not in "iu" or not ((positions >= -count) & (positions < count)).all():

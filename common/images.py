@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps, UnidentifiedImageError
 
 from ttport.common.jit import compiled
 from ttport.rules.errors import BadInputError
@@ -84,7 +84,7 @@ def load_image(path: Path | str, contents: bytes | None = None) -> Image.Image:
                 return in_rgb(ImageOps.exif_transpose(stored))
     except Image.DecompressionBombError:
         raise BadInputError(f"{path} has more than {MAX_PIXELS:,} pixels") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         if (suffix := Path(path).suffix.lower()) in _UNREAD_SUFFIXES:
             raise BadInputError(f"{path}: Pillow does not read {suffix} photos; save it as JPEG or PNG") from None
         raise BadInputError(f"{path} is not an image, or not in a format that Pillow reads") from None
@@ -176,7 +176,7 @@ def normalize(pixels: np.ndarray | Image.Image, mean: Sequence[float], std: Sequ
     pixels = np.asarray(pixels)
     row = pixels.shape[-2:]  # NumPy is slow on constants that repeat every three values
     scale, shift = (np.full(row, x, np.float32) for x in (1 / (255 * np.array(std)), np.array(mean) / std))
-    result = np.multiply(pixels, scale, dtype=np.float32)
+    result: np.ndarray = np.multiply(pixels, scale, dtype=np.float32)
     result -= shift
     return result
 

@@ -1,12 +1,12 @@
 """Compiling the host helpers' loops, once per machine."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def compiled_with(*liberties: str) -> Callable[[Function], Function]:

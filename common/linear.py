@@ -4,22 +4,22 @@ With ``packer_l1_acc`` off, partial sums return to the accumulator as they left 
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ttport.common.memory import place
 from ttport.common.precision import ACCURATE, TERM_BITS, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array, empty, is_empty, tiled, upload
+from ttport.common.tensors import Device, Tensor, api, as_array, device_of, empty, is_empty, tiled, upload
 from ttport.rules.errors import BadInputError
 
 
-def upload_row(values: Any, device: Device, precision: Precision, cuts: int = 0) -> Tensor:
+def upload_row(values: ArrayLike, device: Device, precision: Precision, cuts: int = 0) -> Tensor:
     """A bias, or a norm's weight."""
     return upload(precision.prepared(as_array(values), cuts, TERM_BITS).reshape(1, -1), device, precision.bias)
 
 
-def checked_bias(bias: Any, outputs: int) -> np.ndarray | None:
+def checked_bias(bias: ArrayLike | None, outputs: int) -> np.ndarray | None:
     """A flat copy."""
     if bias is None:
         return None
@@ -41,7 +41,13 @@ class Linear:
     """
 
     def __init__(
-        self, device: Device, weight: Any, bias: Any = None, *, relu: bool = False, precision: Precision = ACCURATE
+        self,
+        device: Device,
+        weight: ArrayLike,
+        bias: ArrayLike | None = None,
+        *,
+        relu: bool = False,
+        precision: Precision = ACCURATE,
     ) -> None:
         weight = as_array(weight)
         if weight.ndim != 2 or not weight.size:
@@ -65,7 +71,7 @@ class Linear:
             bias=self.bias,
             activation="relu" if self.relu else None,
             # Without it, ttnn runs the ReLU as a second op, and in L1 the bias too, which changes the bits.
-            core_grid=x.device().core_grid if self.relu or self.bias is not None else None,
+            core_grid=device_of(x).core_grid if self.relu or self.bias is not None else None,
             **_pinned(x, shape, self.precision),
         )
 
@@ -82,7 +88,7 @@ def matmul(
     return api(a).matmul(tiled(a), tiled(b), transpose_b=transpose_b, **settings)
 
 
-def _pinned(x: Tensor, shape: tuple[int, ...], precision: Precision, reserve: int = 0) -> dict[str, Any]:
+def _pinned(x: Tensor, shape: tuple[int, ...], precision: Precision, reserve: int = 0) -> dict[str, object]:
     ttnn = api(x)
     dtype = getattr(ttnn, precision.activations)
     return {

@@ -4,13 +4,14 @@ import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
 
+from ttport.common.formats import TILE, Named
+from ttport.common.kinds import TtnnConfig, api
 from ttport.rules.errors import BadInputError
-from ttport.targets import api
+from ttport.targets import Tensor
 
 RESERVE = 640_000  # bytes of each core's L1 that stay free for the buffers of whichever op runs next
-_TILE_BYTES = {"FLOAT32": 4096, "UINT32": 4096, "INT32": 4096}  # the other formats take up to 2048
+_WIDE_FORMATS = ("FLOAT32", "UINT32", "INT32")  # four bytes a value; the others take up to two
 _use_l1 = ContextVar("use_l1", default=True)
 
 
@@ -29,21 +30,26 @@ def uses_l1() -> bool:
 
 
 def place(
-    like: Any, shape: Sequence[int] | None = None, dtype: Any = None, copies: int = 2, reserve: int = RESERVE
-) -> Any:
+    like: Tensor,
+    shape: Sequence[int] | None = None,
+    dtype: Named | None = None,
+    copies: int = 2,
+    reserve: int = RESERVE,
+) -> TtnnConfig:
     """The memory config for a result with ``like``'s shape and dtype, or those given.
 
     ttnn's own ops leave their results where their input is, so there must be room for so many ``copies``.
     """
     ttnn, sizes = api(like), [1, 1, *(like.shape if shape is None else shape)]
-    tiles = math.prod(sizes[:-2]) * math.ceil(sizes[-2] / 32) * math.ceil(sizes[-1] / 32)
+    tiles = math.prod(sizes[:-2]) * math.ceil(sizes[-2] / TILE) * math.ceil(sizes[-1] / TILE)
     free = ttnn.get_memory_view(like.device(), ttnn.BufferType.L1)
-    needed = copies * math.ceil(tiles / free.num_banks) * _TILE_BYTES.get((dtype or like.dtype).name, 2048)
+    value_bytes = 4 if (dtype or like.dtype).name in _WIDE_FORMATS else 2
+    needed = copies * math.ceil(tiles / free.num_banks) * TILE * TILE * value_bytes
     fits = uses_l1() and needed + max(reserve, RESERVE) <= free.largest_contiguous_bytes_free_per_bank
     return ttnn.L1_MEMORY_CONFIG if fits else ttnn.DRAM_MEMORY_CONFIG
 
 
-def interleaved(x: Any) -> Any:
+def interleaved(x: Tensor) -> Tensor:
     """``x``, or a copy that every op takes if it is sharded."""
     if not x.is_sharded() or x.device() is None:
         return x
@@ -56,7 +62,7 @@ def interleaved(x: Any) -> Any:
     return ttnn.to_memory_config(x, place(x))
 
 
-def _from_padded_rows(x: Any) -> Any:
+def _from_padded_rows(x: Tensor) -> Tensor:
     """Row-major shards that are wider than the tensor. ``copy`` never finishes on them."""
     from ttport.emulator.events import collecting_inexact  # slow to import, and rarely needed
 
@@ -69,7 +75,7 @@ def _from_padded_rows(x: Any) -> Any:
     return ttnn.to_layout(tiles, ttnn.ROW_MAJOR_LAYOUT, memory_config=where)
 
 
-def _has_idle_columns(x: Any) -> bool:
+def _has_idle_columns(x: Tensor) -> bool:
     """Whether a block-sharded tensor's grid has room for more blocks in a row, which ``to_memory_config`` misreads."""
     ttnn, config = api(x), x.memory_config()
     if config.memory_layout != ttnn.TensorMemoryLayout.BLOCK_SHARDED or (shards := config.shard_spec) is None:

@@ -5,10 +5,9 @@ PCC ignores scale and offset, and ttnn's own version also ignores NaN. So it is 
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ttport.common.jit import compiled_with
 from ttport.common.tensors import as_array
@@ -26,14 +25,15 @@ class Comparison:
     bad_values: int  # NaN or infinite where the expected value is not the same; left out of the errors above
 
 
-def compare(actual: Any, expected: Any) -> Comparison:
+def compare(actual: ArrayLike, expected: ArrayLike) -> Comparison:
     """Compare two arrays of one shape, NumPy or torch."""
     actual, expected = as_array(actual), as_array(expected)
     if actual.shape != expected.shape:
         raise BadInputError(f"cannot compare shape {actual.shape} with {expected.shape}")
-    same, finite = same_bits(actual, expected).ravel(), (np.isfinite(actual) & np.isfinite(expected)).ravel()
+    same = same_bits(actual, expected).ravel()
+    finite = (np.isfinite(actual) & np.isfinite(expected)).ravel()
     got, wanted = actual.ravel(), expected.ravel()
-    if (count := np.count_nonzero(finite)) < len(finite):
+    if (count := int(np.count_nonzero(finite))) < len(finite):
         got, wanted = got[finite], wanted[finite]
     kind = np.float32 if got.dtype == wanted.dtype == np.float32 else np.float64
     errors, pcc, squared_error, squared, growth, magnitude = _sums(
@@ -52,31 +52,44 @@ def compare(actual: Any, expected: Any) -> Comparison:
 
 
 @compiled_with("reassoc")
-def _sums(got: NDArray[Any], wanted: NDArray[Any]) -> tuple[NDArray[Any], float, float, float, float, float]:
+def _sums(got: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, float, float, float, float, float]:
     """Each error's size, the correlation, and the sums of: error², wanted², error along wanted's sign, and |wanted|."""
     errors = np.empty(len(got))
     got_mean = wanted_mean = squared_error = squared = growth = magnitude = 0.0
     for i in range(len(got)):
         a, b = np.float64(got[i]).item(), np.float64(wanted[i]).item()
-        errors[i], got_mean, wanted_mean = abs(a - b), got_mean + a, wanted_mean + b
-        squared_error, squared = squared_error + (a - b) ** 2, squared + b * b
-        growth, magnitude = growth + (a - b if b > 0 else b - a if b < 0 else 0.0), magnitude + abs(b)
+        errors[i] = abs(a - b)
+        got_mean += a
+        wanted_mean += b
+        squared_error += (a - b) ** 2
+        squared += b * b
+        outwards = a - b if b > 0 else b - a
+        growth += outwards if b != 0 else 0.0
+        magnitude += abs(b)
     got_mean, wanted_mean = got_mean / len(got), wanted_mean / len(got)
     together = got_spread = wanted_spread = 0.0
     for i in range(len(got)):
         a, b = got[i] - got_mean, wanted[i] - wanted_mean
-        together, got_spread, wanted_spread = together + a * b, got_spread + a * a, wanted_spread + b * b
+        together += a * b
+        got_spread += a * a
+        wanted_spread += b * b
     spread = math.sqrt(got_spread) * math.sqrt(wanted_spread)
-    pcc = 1.0 if squared_error == 0 else min(max(together / spread, -1.0), 1.0) if spread else 0.0
+    if squared_error == 0:
+        pcc = 1.0
+    elif spread:
+        pcc = min(max(together / spread, -1.0), 1.0)
+    else:
+        pcc = 0.0
     return errors, pcc, squared_error, squared, growth, magnitude
 
 
-def _median_and_largest(values: NDArray[Any]) -> tuple[float, float]:
-    values.partition(middle := len(values) // 2)
+def _median_and_largest(values: np.ndarray) -> tuple[float, float]:
+    middle = len(values) // 2
+    values.partition(middle)
     return float(values[middle] + values[: len(values) - middle].max()) / 2, float(values[middle:].max())
 
 
-def same_bits(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
+def same_bits(a: np.ndarray, b: np.ndarray) -> NDArray[np.bool_]:
     if a.dtype.kind != "f" or b.dtype.kind != "f":
         return np.asarray(a == b)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -84,7 +97,7 @@ def same_bits(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray((a.view(np.uint32) == b.view(np.uint32)) | (np.isnan(a) & np.isnan(b)))
 
 
-def ulps(actual: NDArray[Any], expected: NDArray[Any], significant_bits: int) -> NDArray[np.float64]:
+def ulps(actual: np.ndarray, expected: np.ndarray, significant_bits: int) -> NDArray[np.float64]:
     """The error of each finite value, in units of the expected value's last place."""
     finite = np.isfinite(actual) & np.isfinite(expected)
     got, wanted = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
@@ -93,4 +106,6 @@ def ulps(actual: NDArray[Any], expected: NDArray[Any], significant_bits: int) ->
 
 
 def _ratio(part: float, whole: float) -> float:
-    return part / whole if whole else math.inf if part else 0.0
+    if whole:
+        return part / whole
+    return math.inf if part else 0.0

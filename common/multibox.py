@@ -1,7 +1,6 @@
 """C15: decoding an SSD's heads into boxes and class scores."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from ttport.common.boxes import box_convert, from_planes, halves, require_float32, to_planes
 from ttport.common.gradients import needs_gradients
 from ttport.common.jit import compiled_with, inlined
+from ttport.common.kinds import Data, Kind, TorchTensor
 from ttport.common.tensors import (
     Device,
     Tensor,
@@ -16,6 +16,7 @@ from ttport.common.tensors import (
     as_array,
     cast,
     compare,
+    device_of,
     empty,
     is_device_tensor,
     is_empty,
@@ -26,33 +27,39 @@ from ttport.common.tensors import (
 )
 from ttport.rules.errors import BadInputError
 
+_EXP_LOWEST, _EXP_HIGHEST = -87, 88  # between these, exp is a normal float32
+_LOG2_E = 1.44269504
+_LN2_HIGH = 0.693359375  # ln 2 to nine bits, so that its product with a whole exponent is exact
+_LN2_EXCESS = 2.12194440e-4  # by which that is too large
+_EXPONENT_BIAS, _FRACTION_BITS = 127, 23  # of float32
+_ANCHORS_AT_ONCE = 1024  # so that all their classes stay in the cache
+
 
 def multibox_transform_loc(
-    cls_pred: Any,
-    loc_pred: Any,
-    anchor: Any,
+    cls_pred: Kind,
+    loc_pred: Kind,
+    anchor: Data,
     variances: Sequence[float],
     clip: bool = False,
     threshold: float = 0.0,
     keep_background: bool = True,
-) -> tuple[Any, Any]:
+) -> tuple[Kind, Kind]:
     """Logits ``[B, C, N]``, offsets ``[B, 4N]`` as (x, y, w, h), and xyxy anchors ``[1, N, 4]``.
 
     Returns float32 boxes ``[B, N, 4]`` as **(ymin, xmin, ymax, xmax)**, and the softmax over C with scores below
     ``threshold`` zeroed. The inputs are NumPy, torch or device tensors, and the results are of the same kind.
     torch's gradients flow through.
     """
-    on_device = is_device_tensor(cls_pred)
     shapes = [list(x.shape if is_device_tensor(x) else np.shape(x)) for x in (cls_pred, loc_pred, anchor)]
     batch, _, count = shapes[0] if len(shapes[0]) == 3 else (0, 0, -1)
     if shapes[1:] != [[batch, 4 * count], [1, count, 4]] or len(variances) != 4:
         raise BadInputError(
             f"expected [B, C, N], [B, 4N], [1, N, 4] and 4 variances, not {shapes} and {len(variances)}"
         )
-    if on_device != is_device_tensor(loc_pred) or (is_device_tensor(anchor) and not on_device):
-        raise BadInputError("the logits and the offsets must both be on the device, or everything on the host")
-    if on_device:
+    if is_device_tensor(cls_pred) and is_device_tensor(loc_pred):
         return _on_device(cls_pred, loc_pred, anchor, variances, clip, threshold, keep_background)
+    if is_device_tensor(cls_pred) or is_device_tensor(loc_pred) or is_device_tensor(anchor):
+        raise BadInputError("the logits and the offsets must both be on the device, or everything on the host")
     if needs_gradients(cls_pred, loc_pred, anchor):
         return _in_torch(cls_pred, loc_pred, anchor, variances, clip, threshold, keep_background)
     logits, offsets, corners = (np.ascontiguousarray(as_array(x), np.float32) for x in (cls_pred, loc_pred, anchor))
@@ -65,14 +72,14 @@ def multibox_transform_loc(
 
 
 def _in_torch(
-    logits: Any,
-    offsets: Any,
-    anchor: Any,
+    logits: TorchTensor,
+    offsets: TorchTensor,
+    anchor: TorchTensor,
     variances: Sequence[float],
     clip: bool,
     threshold: float,
     keep_background: bool,
-) -> tuple[Any, Any]:
+) -> tuple[TorchTensor, TorchTensor]:
     import torch
 
     device = next(x.device for x in (logits, offsets, anchor) if needs_gradients(x))
@@ -91,14 +98,16 @@ def _in_torch(
 @inlined
 def _exp(x: np.float32) -> np.float32:
     """Within two units in the last place. Unlike the C library's, the compiler can vectorise it."""
-    held = min(max(x, np.float32(-87)), np.float32(88))
-    whole = np.rint(held * np.float32(1.44269504))
-    rest = held - whole * np.float32(0.693359375) + whole * np.float32(2.12194440e-4)
+    held = min(max(x, np.float32(_EXP_LOWEST)), np.float32(_EXP_HIGHEST))
+    whole = np.rint(held * np.float32(_LOG2_E))
+    rest = held - whole * np.float32(_LN2_HIGH) + whole * np.float32(_LN2_EXCESS)
     series = np.float32(1 / 5040) * rest + np.float32(1 / 720)
     for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
         series = series * rest + np.float32(coefficient)
-    value = series * np.int32((np.int32(whole) + np.int32(127)) << 23).view(np.float32)
-    return np.float32(0) if x < -87 else value if x <= 88 else x * np.float32(np.inf)
+    power_of_two = np.int32((np.int32(whole) + np.int32(_EXPONENT_BIAS)) << _FRACTION_BITS).view(np.float32)
+    value = series * power_of_two
+    unless_tiny = value if x <= _EXP_HIGHEST else x * np.float32(np.inf)  # NaN stays NaN
+    return np.float32(0) if x < _EXP_LOWEST else unless_tiny
 
 
 @compiled_with("contract")
@@ -129,8 +138,8 @@ def _decode(
 def _softmax(logits: NDArray[np.float32], threshold: np.float32, scores: NDArray[np.float32]) -> None:
     _, classes, count = logits.shape
     for image in range(len(logits)):
-        for first in range(0, count, 1024):  # so that all classes of these anchors stay in the cache
-            stop = min(first + 1024, count)
+        for first in range(0, count, _ANCHORS_AT_ONCE):
+            stop = min(first + _ANCHORS_AT_ONCE, count)
             top, total = np.full(stop - first, -np.inf, np.float32), np.zeros(stop - first, np.float32)
             for c in range(classes):
                 given = logits[image, c, first:stop]
@@ -151,7 +160,7 @@ def _softmax(logits: NDArray[np.float32], threshold: np.float32, scores: NDArray
 class BoxDecoder:
     """Offsets to xyxy boxes on a device, both as planes (see ``boxes``). Calls make no transfer."""
 
-    def __init__(self, device: Device, anchors: Any, variances: Sequence[float]) -> None:
+    def __init__(self, device: Device, anchors: Data, variances: Sequence[float]) -> None:
         low, high = halves(to_planes(anchors if is_device_tensor(anchors) else upload(anchors, device, "float32")))
         self.centres, self.sizes, self.half_sizes = (low + high) * 0.5, high - low, (high - low) * 0.5
         self.variances = upload(np.reshape(variances, (1, 4, 1, 1)), device, "float32")
@@ -176,13 +185,13 @@ def class_scores(logits: Tensor) -> Tensor:
 def _on_device(
     logits: Tensor,
     offsets: Tensor,
-    anchor: Any,
+    anchor: Data,
     variances: Sequence[float],
     clip: bool,
     threshold: float,
     keep_background: bool,
 ) -> tuple[Tensor, Tensor]:
-    ttnn, device, (batch, classes, count) = api(logits), logits.device(), logits.shape
+    ttnn, device, (batch, classes, count) = api(logits), device_of(logits), logits.shape
     if is_empty(logits):
         return empty(logits, (batch, count, 4), "float32"), empty(logits, (batch, classes, count), "float32")
     offsets = ttnn.reshape(cast(tiled(offsets), "float32"), (batch, count, 4))

@@ -1,11 +1,12 @@
 """C7: layer norm, group norm and softmax."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ttport.common.feature_map import FeatureMap
+from ttport.common.feature_map import FeatureMap, MapOrTensor
+from ttport.common.kinds import Ttnn, TtnnConfig
 from ttport.common.linear import Linear, require_channels, upload_row
 from ttport.common.memory import place
 from ttport.common.precision import ACCURATE, FLOAT32, Precision
@@ -16,12 +17,12 @@ _CUTS = 4  # net: those in the variance grow the output, and the rest shrink it
 _HUGELY_NEGATIVE = -(2.0**120)
 
 
-def _config(ttnn: Any) -> Any:
+def _config(ttnn: Ttnn) -> TtnnConfig:
     """Both ops are cheap, and a lower fidelity shrinks every value, so they do not follow a layer's precision."""
     return ACCURATE.compute_config(ttnn)
 
 
-def _float32_row(values: Any, device: Device) -> Tensor:
+def _float32_row(values: ArrayLike, device: Device) -> Tensor:
     return upload(as_array(values).reshape(1, -1), device, "float32")
 
 
@@ -32,9 +33,16 @@ class LayerNorm:
     """
 
     def __init__(
-        self, device: Device, weight: Any, bias: Any, *, epsilon: float = 1e-5, precision: Precision = ACCURATE
+        self,
+        device: Device,
+        weight: ArrayLike,
+        bias: ArrayLike,
+        *,
+        epsilon: float = 1e-5,
+        precision: Precision = ACCURATE,
     ) -> None:
-        self.weight, self.bias = upload_row(weight, device, precision, _CUTS), upload_row(bias, device, precision)
+        self.weight = upload_row(weight, device, precision, _CUTS)
+        self.bias = upload_row(bias, device, precision)
         self.epsilon = float(epsilon)  # ttnn's own default is 1e-12
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -58,7 +66,7 @@ class PreciseLayerNorm:
     The relative RMS error is under 0.001% in float32.
     """
 
-    def __init__(self, device: Device, weight: Any, bias: Any, *, epsilon: float = 1e-5) -> None:
+    def __init__(self, device: Device, weight: ArrayLike, bias: ArrayLike, *, epsilon: float = 1e-5) -> None:
         self.weight, self.bias = _float32_row(weight, device), _float32_row(bias, device)
         self.epsilon = float(epsilon)
 
@@ -78,7 +86,9 @@ class GroupNorm:
     It works in float32, and the result has the input's format. The relative RMS error is as ``LayerNorm``'s.
     """
 
-    def __init__(self, device: Device, weight: Any, bias: Any, *, groups: int, epsilon: float = 1e-5) -> None:
+    def __init__(
+        self, device: Device, weight: ArrayLike, bias: ArrayLike, *, groups: int, epsilon: float = 1e-5
+    ) -> None:
         self.weight, self.bias = _float32_row(weight, device), _float32_row(bias, device)
         channels = self.weight.shape[-1]
         if groups < 1 or channels % groups:
@@ -90,7 +100,7 @@ class GroupNorm:
     def _mean(self, x: Tensor) -> Tensor:
         return self.group_sum(api(x).mean(x, -2, keepdim=True)) * (1 / self.group_size)
 
-    def __call__(self, x: FeatureMap | Tensor) -> FeatureMap | Tensor:
+    def __call__(self, x: MapOrTensor) -> MapOrTensor:
         if isinstance(x, FeatureMap):
             return x.holding(self(x.tensor))
         require_channels(x, self.weight.shape[-1])

@@ -5,7 +5,7 @@ from ttport.common.formats import format_name
 from ttport.common.memory import RESERVE, interleaved, place
 from ttport.common.padding import ceil_to_nearest
 from ttport.common.pieces import SMALLEST_PIECE, CorePixels, Extent, in_pieces, largest_piece
-from ttport.common.tensors import Tensor, api, concat_rows, crop, tiled
+from ttport.common.tensors import Tensor, api, concat_rows, crop, device_of, tiled
 from ttport.common.window import Axis, Sizes, Window
 from ttport.rules.errors import BadInputError
 
@@ -23,7 +23,8 @@ def max_pool2d(x: FeatureMap, kernel: Sizes, stride: Sizes, padding: Sizes = 0) 
     if any(max(axis.before, axis.after) > axis.kernel // 2 for axis in (window.rows, window.columns)):
         raise BadInputError(f"a padding of {padding} is over half the kernel, {kernel}")
     whole = Extent(x.batch, *window.output_size(x))
-    cores = x.stored.device().core_grid.num_cores
+    grid = device_of(x.stored).core_grid
+    cores = grid.x * grid.y
 
     def fits(extent: Extent) -> bool:
         held = sum(CorePixels.of(window, extent, cores)) * ceil_to_nearest(x.channels) * _VALUE_BYTES

@@ -29,7 +29,7 @@ def resized_positions(table: np.ndarray, side: int) -> np.ndarray:
     mixes = np.asarray(
         Image.fromarray(np.eye(stored, dtype=np.float32)).resize((stored, side), Image.Resampling.BICUBIC)
     )
-    return np.einsum("yi,xj,ijc->yxc", mixes, mixes, table.reshape(stored, stored, -1), optimize=True)
+    return np.asarray(np.einsum("yi,xj,ijc->yxc", mixes, mixes, table.reshape(stored, stored, -1), optimize=True))
 
 
 class BoxEncoding:
@@ -44,4 +44,6 @@ class BoxEncoding:
         """float32 (cx, cy, w, h) planes ``[batch, 4, 1, N]`` to ``[batch, 1, N, 4 * channels]``."""
         ttnn, (centres, sizes) = api(planes), halves(planes)
         columns = ttnn.transpose(concat([*halves(centres)[::-1], sizes], 1), -2, -1)
-        return ttnn.experimental.nlp_concat_heads(ttnn.sin(columns * self.frequencies + self.phases))
+        waves = ttnn.sin(columns * self.frequencies + self.phases)
+        joined: Tensor = ttnn.experimental.nlp_concat_heads(waves)
+        return joined

@@ -4,22 +4,24 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ttport.common.files import read_json, write_text
 from ttport.common.formats import FLOAT_FORMATS as FLOAT_FORMATS
+from ttport.common.kinds import Ttnn, TtnnConfig
 from ttport.rules.errors import BadInputError
 
 PLAN_FORMAT = 1
 FIDELITIES = ("LoFi", "HiFi2", "HiFi3", "HiFi4")
+_ACTIVATION_FORMATS = ("float32", "bfloat16", "bfloat8_b")
 
 # Significant bits: those of each format, and those that the matrix unit reads.
 _FORMAT_BITS = {"float32": 24, "bfloat16": 8}
 TERM_BITS = 11  # of a term of a sum, and of a product's left operand
 _SHORT_LEFT_BITS = 7  # of the left operand, below HiFi3
-_RIGHT_BITS, _LOFI_RIGHT_BITS = 10, 5
+_RIGHT_BITS = 10  # of a product's right operand
+_LOFI_RIGHT_BITS = 5  # of the right operand, at LoFi
 _MEAN_INVERSE_SIGNIFICAND = 0.72  # 1 / (2 ln 2), for values that are spread evenly on a log scale
 
 
@@ -34,19 +36,23 @@ _LOSS_PER_CUT = 2.0**-TERM_BITS * _MEAN_INVERSE_SIGNIFICAND  # half a unit of th
 def _rounded(values: np.ndarray, bits: int) -> np.ndarray:
     """float32 values to so many significant bits, with ties away from zero."""
     dropped = _FORMAT_BITS["float32"] - bits
-    half, kept = np.uint32(2 ** (dropped - 1)), np.uint32(2**32 - 2**dropped)
-    nearest = ((values.view(np.uint32) + half) & kept).view(np.float32)
+    half_step = np.uint32(2 ** (dropped - 1))
+    kept_bits = np.uint32(2**32 - 2**dropped)
+    nearest = ((values.view(np.uint32) + half_step) & kept_bits).view(np.float32)
     return np.where(np.isfinite(values), nearest, values)
 
 
 def _rounded_in_balance(rows: np.ndarray, bits: int) -> np.ndarray:
     """As ``_rounded``, but each row keeps its sum: from the largest down, a value takes on what the others lost."""
-    result, owed = np.empty_like(rows), np.zeros(len(rows), np.float32)
+    result = np.empty_like(rows)
+    owed = np.zeros(len(rows), np.float32)
     every_row = np.arange(len(rows))
     for places in np.argsort(-np.abs(rows), axis=1, kind="stable").T:
         values = rows[every_row, places]
         quarter_step = np.spacing(np.abs(values)) * 2 ** (_FORMAT_BITS["float32"] - bits - 2)
-        result[every_row, places] = nearest = _rounded(values + owed.clip(-quarter_step, quarter_step), bits)
+        repaid = owed.clip(-quarter_step, quarter_step)
+        nearest = _rounded(values + repaid, bits)
+        result[every_row, places] = nearest
         owed += values - nearest
     return result
 
@@ -65,7 +71,7 @@ class Precision:
     activations: str = "bfloat16"
 
     def __post_init__(self) -> None:
-        choices = {"fidelity": FIDELITIES, "weights": FLOAT_FORMATS, "activations": FLOAT_FORMATS[:3]}
+        choices = {"fidelity": FIDELITIES, "weights": FLOAT_FORMATS, "activations": _ACTIVATION_FORMATS}
         for name, known in choices.items():
             if getattr(self, name) not in known:
                 raise BadInputError(f"unknown {name} {getattr(self, name)!r}; choose from {', '.join(known)}")
@@ -101,7 +107,8 @@ class Precision:
         ones would cancel, so the weights are grown by the expected loss, and rounded to the ``bits`` that it reads:
         10 for the right operand of a product, or 5 at LoFi, and 11 for a term of a sum.
         """
-        is_operand, is_float32 = bits == _RIGHT_BITS, self.weights == "float32"
+        is_operand = bits == _RIGHT_BITS
+        is_float32 = self.weights == "float32"
         if not (is_float32 or (is_operand and self._reads_short_operands)):
             return weights
         grown = np.multiply(weights, self.growth(cuts, products=1 if is_operand else 0), dtype=np.float32)
@@ -120,7 +127,7 @@ class Precision:
         grown = np.multiply(weights, self.growth(cuts, products=1), dtype=np.float32)
         return _rounded_in_balance(grown.reshape(len(grown), -1), _RIGHT_BITS).reshape(grown.shape)
 
-    def compute_config(self, ttnn: Any, packer_l1_acc: bool = False) -> Any:
+    def compute_config(self, ttnn: Ttnn, packer_l1_acc: bool = False) -> TtnnConfig:
         return ttnn.WormholeComputeKernelConfig(
             math_fidelity=getattr(ttnn.MathFidelity, self.fidelity),
             math_approx_mode=False,
@@ -153,10 +160,9 @@ class Plan:
         return hash((self.default, frozenset(self.layers.items())))
 
     def save(self, path: Path) -> None:
-        """A line for each layer, so that the file is easy to edit."""
-        head = json.dumps({"format": PLAN_FORMAT, "default": vars(self.default), "layers": {}}).removesuffix("}}")
-        lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(vars(value))}" for name, value in self.layers.items())
-        write_text(path, f"{head}\n{lines}\n}}}}\n")
+        layers = {name: vars(precision) for name, precision in self.layers.items()}
+        stored = {"format": PLAN_FORMAT, "default": vars(self.default), "layers": layers}
+        write_text(path, json.dumps(stored, indent=1) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> "Plan":

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttport.common.boxes import halves
-from ttport.common.feature_map import FeatureMap
+from ttport.common.feature_map import FeatureMap, MapOrTensor
 from ttport.common.gather import rows
 from ttport.common.grid_sample import FixedSampler, resize_pixel_coords
-from ttport.common.tensors import Device, Tensor, api, row_major, upload
+from ttport.common.tensors import Device, Tensor, api, device_of, row_major, upload
 from ttport.common.window import Pair, Sizes, pair
 from ttport.rules.errors import BadInputError
 
@@ -123,7 +123,7 @@ class Resize2d:
             return [_Copies(device, batch, size, y, x)]
         return [FixedSampler(device, np.tile(x, (batch, 1, 1)), y[:, None], size)]
 
-    def __call__(self, x: FeatureMap | Tensor) -> FeatureMap | Tensor:
+    def __call__(self, x: MapOrTensor) -> MapOrTensor:
         """A feature map, or an NHWC tensor, to the same kind."""
         if isinstance(x, FeatureMap):
             return FeatureMap.of(self(x.images()))
@@ -131,7 +131,8 @@ class Resize2d:
             raise BadInputError(f"needs a FeatureMap or an NHWC tensor, not {list(x.shape)}")
         if "INT" in x.dtype.name:
             raise BadInputError(f"cannot resize {x.dtype.name.lower()}: cast it to float32")
-        dtype, resized = "float32" if x.dtype == api(x).float32 else "bfloat16", row_major(x)
-        for step in self._steps(x.device(), dtype, tuple(x.shape)):
+        dtype = "float32" if x.dtype == api(x).float32 else "bfloat16"
+        resized = row_major(x)
+        for step in self._steps(device_of(x), dtype, tuple(x.shape)):
             resized = step(resized)
         return resized

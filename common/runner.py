@@ -10,7 +10,7 @@ import numpy as np
 from PIL.Image import Image
 
 from ttport.common.detections import Detections
-from ttport.common.executor import PIXELS, Executor, Inputs, Model, turn_on
+from ttport.common.executor import PIXELS, Arrays, Executor, Inputs, Model, turn_on
 from ttport.common.frames import Frame, as_photos
 from ttport.rules.errors import BadInputError
 from ttport.targets import Device, Tensor, api
@@ -18,7 +18,6 @@ from ttport.targets.devices import owner_of
 from ttport.targets.protocols import Buffer
 from ttport.targets.transfer import to_numpy
 
-Arrays = dict[str, np.ndarray]
 TRACE_REGION_SIZE = 64 << 20  # for open_device; it holds each of the kit's ports
 _COMPUTE, _UPLOAD = 0, 1  # the command queues
 _CLOSED = "the runner is closed"

@@ -3,12 +3,12 @@
 The four taps are copied exactly by ``embedding``, and weighed on the vector unit.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ttport.common.boxes import halves
 from ttport.common.gather import rows
+from ttport.common.kinds import Data, Kind
 from ttport.common.memory import interleaved
 from ttport.common.tensors import (
     Device,
@@ -16,6 +16,7 @@ from ttport.common.tensors import (
     api,
     as_array,
     cast,
+    device_of,
     for_each_image,
     is_device_tensor,
     is_empty,
@@ -24,6 +25,8 @@ from ttport.common.tensors import (
     upload,
 )
 from ttport.rules.errors import BadInputError
+
+Counts = int | np.ndarray
 
 MAX_PIXELS = 2**24  # float32 counts them exactly
 
@@ -34,16 +37,18 @@ class Taps:
     images. Calls make no transfer.
     """
 
-    def __init__(self, device: Device, height: Any, width: Any, first: Any, step: int = 1) -> None:
+    def __init__(self, device: Device, height: Counts, width: Counts, first: Counts, step: int = 1) -> None:
         if np.max(first + (np.multiply(height, width) - 1) * step) >= MAX_PIXELS:
             raise BadInputError(f"cannot sample from more than {MAX_PIXELS:,} pixels")
 
-        def constant(values: Any) -> Tensor:
+        def constant(values: ArrayLike) -> Tensor:
             return upload(np.array(values, np.float32, ndmin=4), device, "float32")
 
         self.across = constant(np.reshape([0, 1, 0, 1], (4, 1, 1))), constant(np.subtract(width, 1))
         self.down = constant(np.reshape([0, 0, 1, 1], (4, 1, 1))), constant(np.subtract(height, 1))
-        self.first, self.row_step, self.step = constant(first), constant(np.multiply(width, step)), float(step)
+        self.first = constant(first)
+        self.row_step = constant(np.multiply(width, step))
+        self.step = float(step)
 
     def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """From float32 pixel positions ``[batch, 1, a, b]``, the rows and their weights, float32 ``[batch, 4, a, b]``.
@@ -76,18 +81,19 @@ def mix(x: Tensor, index: Tensor, weights: Tensor) -> Tensor:
     return ttnn.add(*halves(ttnn.add(*halves(weighed))))
 
 
-def to_pixels(grid: Any, size: Any, align_corners: bool) -> Any:
+def to_pixels(grid: Kind, size: Counts, align_corners: bool) -> Kind:
     """Normalised coordinates, on the host or the device, as pixel positions along a side of this ``size``."""
     span = size - 1 if align_corners else size
-    return grid * (span / 2) + (size - 1) / 2
+    pixels: Kind = grid * (span / 2) + (size - 1) / 2
+    return pixels
 
 
-def checked_grid(x: Tensor, grid: Any) -> Any:
+def checked_grid(x: Tensor, grid: Data) -> Tensor | np.ndarray:
     """An interleaved device tensor, or an array."""
     grid = interleaved(grid) if is_device_tensor(grid) else as_array(grid)
     if len(x.shape) != 4 or len(grid.shape) != 4 or grid.shape[-1] != 2 or grid.shape[0] not in (1, x.shape[0]):
         raise BadInputError(f"needs NHWC and a grid [N or 1, H, W, 2], not {list(x.shape)} and {list(grid.shape)}")
-    if is_empty(x) or is_empty(grid):
+    if is_empty(x) or 0 in tuple(grid.shape):
         raise BadInputError(f"there is nothing to sample: the images are {list(x.shape)}, the grid {list(grid.shape)}")
     if is_device_tensor(grid) and grid.dtype != api(grid).float32:
         raise BadInputError("the grid must be float32: bfloat16 misplaces points by up to 0.1% of the image's size")
@@ -101,10 +107,10 @@ class Sampler:
         self.shape, self.align_corners = (batch, height, width), align_corners
         self.taps = Taps(device, height, width, np.arange(batch).reshape(-1, 1, 1, 1) * height * width)
 
-    def __call__(self, x: Tensor, grid: Any) -> Tensor:
+    def __call__(self, x: Tensor, grid: Data) -> Tensor:
         grid = checked_grid(x, grid)
         if not is_device_tensor(grid):
-            grid = upload(grid.astype(np.float64).clip(-MAX_PIXELS, MAX_PIXELS), x.device(), "float32", "row_major")
+            grid = upload(grid.astype(np.float64).clip(-MAX_PIXELS, MAX_PIXELS), device_of(x), "float32", "row_major")
         if tuple(x.shape)[:3] != self.shape:
             raise BadInputError(f"this sampler takes images of {self.shape}, not {list(x.shape)}")
         ttnn, (batch, height, width) = api(x), self.shape
@@ -115,8 +121,8 @@ class Sampler:
         return ttnn.reshape(row_major(samples), (batch, grid.shape[1], grid.shape[2], x.shape[3]))
 
 
-def precise_sample(x: Tensor, grid: Any, *, align_corners: bool = False) -> Tensor:
+def precise_sample(x: Tensor, grid: Data, *, align_corners: bool = False) -> Tensor:
     """As torch's bilinear ``grid_sample``, from finite bfloat16 or float32 NHWC to row-major float32 NHWC."""
     grid = checked_grid(x, grid)
     batch, height, width, _ = x.shape
-    return Sampler(x.device(), batch, height, width, align_corners)(x, grid)
+    return Sampler(device_of(x), batch, height, width, align_corners)(x, grid)

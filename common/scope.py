@@ -4,20 +4,27 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from ttport.common.attention import MultiHeadAttention
-from ttport.common.conv import Conv2d
+from ttport.common.conv import Conv2d, ConvOptions
 from ttport.common.deformable_attention import DeformableAttention
+from ttport.common.feature_map import FeatureMap
 from ttport.common.linear import Linear
 from ttport.common.norm import LayerNorm, PreciseLayerNorm
 from ttport.common.precision import Plan, Precision
 from ttport.common.tensors import Device, Tensor
 from ttport.common.weights import fold_batch_norm
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Stage = Tensor | FeatureMap
 Value = TypeVar("Value")
+Built = TypeVar("Built", bound=Callable[..., Stage])
+Tapped = TypeVar("Tapped", bound=Stage)
 
 
 class Layer(NamedTuple):
@@ -28,8 +35,8 @@ class Layer(NamedTuple):
     relu: bool = False  # whether a ReLU is fused in after that module
 
 
-Observer = Callable[[str, Any], None]  # gets a stage's name and its tensor or FeatureMap, as the model runs
-Inspector = Callable[[Layer, Any], None]  # gets the same for every stage, and every layer that a Scope built
+Observer = Callable[[str, Stage], None]  # gets a stage's name and its value, as the model runs
+Inspector = Callable[[Layer, Stage], None]  # gets the same for every stage, and every layer that a Scope built
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class Scope:
     def precision(self) -> Precision:
         return self.plan[self.name]
 
-    def tap(self, value: Value) -> Value:
+    def tap(self, value: Tapped) -> Tapped:
         """Mark ``value`` as this scope's output, to be compared with the original's."""
         if self.observer:
             self.observer(self.name, value)
@@ -70,10 +77,10 @@ class Scope:
             self.inspector(Layer(self.name, self.name), value)
         return value
 
-    def _inspected(self, built: Value, module: str | None = None, relu: bool = False) -> Value:
+    def _inspected(self, built: Built, module: str | None = None, relu: bool = False) -> Built:
         if not self.inspector:
             return built
-        return cast(Value, _Inspected(built, Layer(self.name, module or self.name, relu), self.inspector))
+        return cast(Built, _Inspected(built, Layer(self.name, module or self.name, relu), self.inspector))
 
     def parameters(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self["weight"], self.weights.get(f"{self.name}.bias")
@@ -81,20 +88,22 @@ class Scope:
     def linear(self, relu: bool = False) -> Linear:
         return self._inspected(Linear(self.device, *self.parameters(), relu=relu, precision=self.precision), relu=relu)
 
-    def conv(self, norm: "Scope | None" = None, *, epsilon: float = 1e-5, **options: Any) -> Conv2d:
+    def conv(self, norm: "Scope | None" = None, *, epsilon: float = 1e-5, **options: "Unpack[ConvOptions]") -> Conv2d:
         """With the batch norm that follows it folded in. No checkpoint holds that norm's ``epsilon``."""
         parameters = fold_batch_norm(self.weights, self.name, norm.name, epsilon) if norm else self.parameters()
         built = Conv2d(self.device, *parameters, precision=self.precision, **options)
         return self._inspected(built, norm.name if norm else None, built.relu)
 
     def layer_norm(self, epsilon: float = 1e-5) -> LayerNorm:
-        return self._inspected(LayerNorm(self.device, *self.parameters(), epsilon=epsilon, precision=self.precision))
+        return self._inspected(
+            LayerNorm(self.device, self["weight"], self["bias"], epsilon=epsilon, precision=self.precision)
+        )
 
     def precise_layer_norm(self, epsilon: float = 1e-5) -> LayerNorm | PreciseLayerNorm:
         """``layer_norm`` where the plan's activations are too narrow to gain from more."""
         if self.precision.activations != "float32":
             return self.layer_norm(epsilon)
-        return self._inspected(PreciseLayerNorm(self.device, *self.parameters(), epsilon=epsilon))
+        return self._inspected(PreciseLayerNorm(self.device, self["weight"], self["bias"], epsilon=epsilon))
 
     def mlp(self) -> Callable[[Tensor], Tensor]:
         """The linear layers under ``layers``, with a ReLU after all but the last."""
@@ -109,19 +118,22 @@ class Scope:
     def deformable_attention(self, heads: int, levels: int = 1) -> DeformableAttention:
         names = ("sampling_offsets", "attention_weights", "value_proj", "output_proj")
         offsets, weights, value, out = ((self / name).parameters() for name in names)
-        settings: dict[str, Any] = {"heads": heads, "levels": levels, "precision": self.precision}
-        return self._inspected(DeformableAttention(self.device, offsets, weights, value, out, **settings))
+        built = DeformableAttention(
+            self.device, offsets, weights, value, out, heads=heads, levels=levels, precision=self.precision
+        )
+        return self._inspected(built)
 
 
 class _Inspected:
-    def __init__(self, built: Any, layer: Layer, inspector: Inspector) -> None:
+    def __init__(self, built: Callable[..., Stage], layer: Layer, inspector: Inspector) -> None:
         self._built, self._report = built, functools.partial(inspector, layer)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._built, name)
 
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        self._report(result := self._built(*arguments, **options))
+    def __call__(self, *arguments: object, **options: object) -> Stage:
+        result = self._built(*arguments, **options)
+        self._report(result)
         return result
 
 

@@ -5,46 +5,60 @@ Every function takes a tensor in any sharding. Many of ttnn's ops are wrong on s
 
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ttport.common.formats import BLOCK_FORMATS, FLOAT_FORMATS, Named, format_name, layout_name, storable
+from ttport.common.formats import TILE as TILE
+from ttport.common.kinds import HostArray
+from ttport.common.kinds import api as api
 from ttport.common.memory import interleaved, place
 from ttport.rules.errors import BadInputError
-from ttport.targets import api as api
+from ttport.targets import Device as Device
+from ttport.targets import Tensor as Tensor
 from ttport.targets.transfer import host_tensor, is_replicated, to_numpy
 
-TILE = 32
-Tensor = Any  # real ttnn's or the emulator's
-Device = Any
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 
-def as_array(data: Any) -> np.ndarray:
+def as_array(data: ArrayLike) -> np.ndarray:
     """A NumPy array, from NumPy, torch or nested lists. bfloat16 becomes float32."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
-        return (data.float() if data.dtype is torch.bfloat16 else data).numpy(force=True)
+        array: np.ndarray = (data.float() if data.dtype is torch.bfloat16 else data).numpy(force=True)
+        return array
     array = np.asarray(data)
     return array.astype(np.float32) if array.dtype.type is ml_dtypes.bfloat16 else array
 
 
-def is_device_tensor(data: Any) -> bool:
+def is_device_tensor(data: object) -> "TypeIs[Tensor]":
     return hasattr(data, "padded_shape")
 
 
-def same_kind(array: np.ndarray, given: Any, keep_dtype: bool = False) -> Any:
+def device_of(x: Tensor) -> Device:
+    device = x.device()
+    if device is None:
+        raise BadInputError("the tensor is still on the host: upload it to a device first")
+    return device
+
+
+def same_kind(array: np.ndarray, given: object, keep_dtype: bool = False) -> HostArray:
     """``array`` as a torch tensor on ``given``'s device if ``given`` is one, else as it is."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(given, torch.Tensor):
         return array
     result = torch.from_numpy(array)
-    return result.to(given) if keep_dtype else result if given.is_cpu else result.to(given.device)
+    if keep_dtype:
+        return result.to(given)
+    return result if given.is_cpu else result.to(given.device)
 
 
-def on_host(data: Any, device: Device, dtype: str | Named = "bfloat16", layout: str | Named = "tile") -> Tensor:
+def on_host(data: ArrayLike, device: Device, dtype: str | Named = "bfloat16", layout: str | Named = "tile") -> Tensor:
     """A tensor of ``device``'s module that is still on the host. ``layout`` is "tile" or "row_major"."""
     ttnn, dtype, layout = api(device), format_name(dtype), layout_name(layout)
     if dtype in BLOCK_FORMATS and layout != "tile":
@@ -53,7 +67,7 @@ def on_host(data: Any, device: Device, dtype: str | Named = "bfloat16", layout: 
     return host_tensor(device, array, getattr(ttnn, dtype), getattr(ttnn, f"{layout.upper()}_LAYOUT"))
 
 
-def upload(data: Any, device: Device, dtype: str | Named = "bfloat16", layout: str | Named = "tile") -> Tensor:
+def upload(data: ArrayLike, device: Device, dtype: str | Named = "bfloat16", layout: str | Named = "tile") -> Tensor:
     """Round to ``dtype`` (nearest, ties to even), pad with zeros to whole tiles, and copy to the device's DRAM.
 
     Values outside the format's range are refused. On a mesh, every chip gets a copy.
@@ -80,7 +94,7 @@ def empty(like: Tensor, shape: Sequence[int], dtype: str | Named) -> Tensor:
     return ttnn.empty(list(shape), getattr(ttnn, format_name(dtype)), ttnn.TILE_LAYOUT, like.device())
 
 
-def _in_layout(x: Tensor, layout: Any) -> Tensor:
+def _in_layout(x: Tensor, layout: Named) -> Tensor:
     x = interleaved(x)
     if x.layout == layout:
         return x
@@ -125,17 +139,20 @@ def cast(x: Tensor, dtype: str | Named) -> Tensor:
     return ttnn.typecast(x, getattr(ttnn, dtype))
 
 
-def compare(x: Tensor, op: str, threshold: float) -> Tensor:
+def compare(x: Tensor, op: Literal["lt", "le", "gt", "ge"], threshold: float) -> Tensor:
     """1 where ``x`` is "lt", "le", "gt" or "ge" the threshold as it is given, and else 0.
 
     ttnn would round the threshold to nearest. Here it is rounded in the direction that changes no answer.
     """
     kind = np.dtype("float32" if x.dtype.name == "FLOAT32" else ml_dtypes.bfloat16)
     with np.errstate(over="ignore"):
-        stored, upwards = np.array(threshold).astype(kind), {"lt": True, "ge": True, "le": False, "gt": False}[op]
-    if float(stored) < threshold if upwards else float(stored) > threshold:
-        stored = np.nextafter(stored, np.array(np.inf if upwards else -np.inf, kind))
-    return getattr(api(x), op)(interleaved(x), float(stored))
+        stored = np.array(threshold).astype(kind)
+    if op in ("lt", "ge") and float(stored) < threshold:
+        stored = np.nextafter(stored, np.array(np.inf, kind))
+    elif op in ("le", "gt") and float(stored) > threshold:
+        stored = np.nextafter(stored, np.array(-np.inf, kind))
+    comparison: Callable[[Tensor, float], Tensor] = getattr(api(x), op)
+    return comparison(interleaved(x), float(stored))
 
 
 def permute(x: Tensor, dims: Sequence[int]) -> Tensor:

@@ -6,14 +6,14 @@ float32 on some releases, and ``ttnn.max`` rounds.
 
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ttport.common.gather import gather, select
 from ttport.common.gradients import needs_gradients
 from ttport.common.jit import compiled
+from ttport.common.kinds import Kind, TtnnConfig
 from ttport.common.memory import place
 from ttport.common.padding import pad
 from ttport.common.tensors import (
@@ -22,6 +22,7 @@ from ttport.common.tensors import (
     api,
     as_array,
     cast,
+    device_of,
     empty,
     for_each_image,
     is_device_tensor,
@@ -97,7 +98,7 @@ class TopK:
         beaten = ttnn.gt(ttnn.transpose(values, -2, -1), scores, memory_config=self._for_pairs(scores))
         return values, ttnn.sum(beaten, -2, keepdim=True)
 
-    def _for_pairs(self, scores: Tensor) -> Any:
+    def _for_pairs(self, scores: Tensor) -> TtnnConfig:
         return place(scores, (scores.shape[0], self.k, self.count))
 
     def pick(self, ranking: Ranking, *planes: Tensor) -> Tensor:
@@ -108,14 +109,14 @@ class TopK:
         return ttnn.permute(select(ttnn.permute(stacked, (0, 2, 1, 3)), ranking.picks), (0, 2, 1, 3))
 
 
-def topk(scores: Any, k: int) -> tuple[Any, Any]:
+def topk(scores: Kind, k: int) -> tuple[Kind, Kind]:
     """Values and indices along the last dimension, best first. Device indices are uint32.
 
     The host refuses NaN. The device cannot without a download, so there it comes first, as in torch.
     """
     if is_device_tensor(scores):
         return _on_device(scores, k)
-    array = as_array(scores)
+    array: np.ndarray = as_array(scores)
     if array.ndim == 0 or not 0 <= k <= array.shape[-1]:
         raise BadInputError(f"cannot take the best {k} of {list(array.shape)}")
     shape, rows = (*array.shape[:-1], k), array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
@@ -129,7 +130,7 @@ def topk(scores: Any, k: int) -> tuple[Any, Any]:
     return same_kind(values.reshape(shape), scores, keep_dtype=True), order
 
 
-def _on_host(row: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _on_host(row: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The k-th best of some groups' winners is a bar that few scores reach, and it is quicker to find."""
     winners = _winners(row, min(len(row), 4 * k))
     winners.partition(len(winners) - k)
@@ -141,7 +142,7 @@ def _on_host(row: NDArray[Any], k: int) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 @compiled
-def _winners(row: NDArray[Any], groups: int) -> NDArray[Any]:
+def _winners(row: np.ndarray, groups: int) -> np.ndarray:
     winners = row[:groups].copy()
     for start in range(groups, len(row), groups):
         rivals = row[start : start + groups]
@@ -151,7 +152,7 @@ def _winners(row: NDArray[Any], groups: int) -> NDArray[Any]:
 
 
 @compiled
-def _reaching(row: NDArray[Any], bar: Any) -> NDArray[Any]:
+def _reaching(row: np.ndarray, bar: float) -> np.ndarray:
     """The indices of the scores that are not below the bar, NaN included."""
     indices, count = np.empty(len(row) + 1, np.int64), 0
     for start in range(0, len(row), _STRETCH):
@@ -160,7 +161,7 @@ def _reaching(row: NDArray[Any], bar: Any) -> NDArray[Any]:
             below &= stretch[i] < bar
         for i in range(0 if below else len(stretch)):
             indices[count] = start + i
-            count += not stretch[i] < bar
+            count += not stretch[i] < bar  # no branch, which would often be mispredicted
     return indices[:count]
 
 
@@ -168,7 +169,7 @@ def _on_device(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     ttnn, (*leading, count) = api(scores), scores.shape
     if 0 <= k <= count and 0 in (*leading, k):
         return empty(scores, (*leading, int(k)), scores.dtype), empty(scores, (*leading, int(k)), "uint32")
-    top, scores = TopK(scores.device(), count, k), tiled(scores)
+    top, scores = TopK(device_of(scores), count, k), tiled(scores)
     is_wide_integer = scores.dtype in (ttnn.int32, ttnn.uint32)
     rows = ttnn.reshape(scores if is_wide_integer else cast(scores, "float32"), (-1, 1, 1, count))
     ranking = top(_integer_keys(rows, top) if is_wide_integer else rows)

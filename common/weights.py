@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import platformdirs
+from numpy.typing import ArrayLike
 
 from ttport.common import checkpoint_files
+from ttport.common.kinds import TorchModule
 from ttport.common.tensors import as_array
 from ttport.rules.errors import BadInputError
 
@@ -15,7 +16,9 @@ from ttport.rules.errors import BadInputError
 class Weights(dict[str, np.ndarray]):
     """float32 arrays by name. A missing one is an error that names the file."""
 
-    def __init__(self, arrays: Mapping[str, Any], source: object, extras: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self, arrays: Mapping[str, ArrayLike], source: object, extras: Mapping[str, object] | None = None
+    ) -> None:
         super().__init__({name: as_array(array).astype(np.float32, copy=False) for name, array in arrays.items()})
         self.source = source
         self.extras = extras or {}  # what a training script saved beside them, such as its arguments
@@ -102,7 +105,7 @@ def load(path: Path) -> Weights:
     return Weights({new: tensors[old] for old, new in names.items()}, path, extras).without_prefix("module.")
 
 
-def load_into(module: Any, weights: Weights) -> None:
+def load_into(module: TorchModule, weights: Weights) -> None:
     """Give a torch module these weights."""
     import torch
 

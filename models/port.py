@@ -3,20 +3,19 @@
 import abc
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
 from ttport.common.detections import Detections
+from ttport.common.executor import Arrays as Arrays
+from ttport.common.executor import Model as Model
 from ttport.common.precision import Plan, Precision
 from ttport.common.scope import Inspector, Observer, Scope
-from ttport.common.tensors import Device, Tensor
+from ttport.common.tensors import Device
 from ttport.rules.errors import BadInputError
-
-Arrays = dict[str, NDArray[Any]]
-Model = Callable[..., dict[str, Tensor]]  # takes the images as a FeatureMap
 
 
 @dataclass(frozen=True)

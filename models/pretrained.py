@@ -1,12 +1,11 @@
 """Building an original in transformers from a user's weights."""
 
-from typing import Any
-
+from ttport.common.kinds import TorchModule
 from ttport.common.weights import Weights
 from ttport.rules.errors import BadInputError
 
 
-def from_weights(model_class: Any, config: Any, weights: Weights) -> Any:
+def from_weights(model_class: type[TorchModule], config: object, weights: Weights) -> TorchModule:
     """In float32, for inference. Left to itself, transformers would fill whatever is missing with random values."""
     import torch
 

@@ -8,9 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL.Image import Image
 
 from ttport.common.detections import Detections
+from ttport.common.kinds import HostArray, TorchModule, TorchTensor
 from ttport.common.metrics import compare
 from ttport.common.tensors import as_array
 from ttport.models.port import Port, Result
@@ -31,12 +33,12 @@ def import_transformers() -> Any:
 
 @contextlib.contextmanager
 def module_outputs(
-    model: Any, wanted: Callable[[str], object], rename: Callable[[str], str] = str
+    model: TorchModule, wanted: Callable[[str], object], rename: Callable[[str], str] = str
 ) -> Iterator[dict[str, list[np.ndarray]]]:
     """While it is open, each call of a ``wanted`` submodule adds a copy of its first output, under its new name."""
     kept: dict[str, list[np.ndarray]] = defaultdict(list)
 
-    def keep(name: str, _module: Any, _inputs: Any, output: Any) -> None:
+    def keep(name: str, _module: object, _inputs: object, output: TorchTensor) -> None:
         first = output[0] if isinstance(output, tuple | list) else output
         if hasattr(first, "detach"):
             kept[name].append(first.detach().float().numpy(force=True).copy())
@@ -55,7 +57,7 @@ def in_ports_layout(output: np.ndarray, shape: tuple[int, ...], is_map: bool = F
     return output.reshape(shape)
 
 
-def as_detections(found: Mapping[str, Any], size: tuple[int, int]) -> Detections:
+def as_detections(found: Mapping[str, ArrayLike], size: tuple[int, int]) -> Detections:
     """From one photo's ``boxes``, ``scores`` and ``labels``, as torchvision and transformers give them.
 
     The boxes are xyxy in pixels, and are clipped to the photo's ``size``, (width, height).
@@ -83,9 +85,9 @@ class TorchOriginal:
 
     def __init__(
         self,
-        module: Any,
-        preprocess: Callable[[Image], Any],
-        postprocess: Callable[[Any, tuple[int, int]], Mapping[str, Any]] | None = None,
+        module: TorchModule,
+        preprocess: Callable[[Image], HostArray],
+        postprocess: Callable[[Mapping[str, TorchTensor], tuple[int, int]], Mapping[str, ArrayLike]] | None = None,
     ) -> None:
         self.module, self.preprocess, self.postprocess = module.eval(), preprocess, postprocess
 
@@ -107,7 +109,7 @@ class TorchOriginal:
             self._forward(image)
         return kept
 
-    def _forward(self, image: Image) -> Mapping[str, Any]:
+    def _forward(self, image: Image) -> Mapping[str, TorchTensor]:
         import torch
 
         pixels = self.preprocess(image)

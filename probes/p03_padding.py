@@ -14,7 +14,7 @@ FILLS = (1000.0, np.inf)
 def padding_after(t: Rig, op: str) -> Outcome:
     """Which ops leave something other than zero in the padding of a 20 x 20 result?"""
     ttnn, x = t.ttnn, t.normal(1, 1, 20, 20)
-    result = {
+    result = {  # type: ignore[no-untyped-call]
         "upload": lambda: t.up(x),
         "exp": lambda: ttnn.exp(t.up(x)),
         "slice": lambda: ttnn.slice(t.up(t.normal(1, 1, 32, 32)), (0, 0, 0, 0), (1, 1, 20, 20)),

@@ -1,9 +1,8 @@
 """P6: convolution and pooling."""
 
-from typing import Any
-
 import numpy as np
 
+from ttport.common.kinds import TtnnConfig
 from ttport.common.tensors import download
 from ttport.probes import Outcome, Probe, Rig
 from ttport.probes.kit import references
@@ -26,8 +25,8 @@ def convolve(
     layout: str = "tile",
     shards: str | None = "HEIGHT",
     dtypes: tuple[str, str, str] = ("bfloat16", "bfloat16", "bfloat16"),
-    slices: Any = None,
-    cores: Any = None,
+    slices: TtnnConfig = None,
+    cores: TtnnConfig = None,
     output_layout: str = "tile",
     memory: str = "DRAM",
 ) -> Outcome:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ttport.common.kinds import Ttnn
 from ttport.common.tensors import Tensor
 from ttport.probes import Outcome, Probe, Rig
 from ttport.probes.kit import references
@@ -15,7 +16,7 @@ def clustered_boxes(t: Rig, count: int) -> np.ndarray:
 
 
 def overlaps(t: Rig, boxes: np.ndarray, dtype: str) -> Tensor:
-    ttnn = t.ttnn
+    ttnn: Ttnn = t.ttnn
     rows, columns = ([t.up(boxes[:, i].reshape(shape), dtype) for i in range(4)] for shape in ((-1, 1), (1, -1)))
     width, height = (
         ttnn.maximum(ttnn.minimum(rows[i + 2], columns[i + 2]) - ttnn.maximum(rows[i], columns[i]), 0.0) for i in (0, 1)

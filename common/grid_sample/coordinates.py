@@ -1,10 +1,9 @@
 """Sampling points on the host. Grids are for ``align_corners=False``, the only setting that the device op gets."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ttport.common.tensors import as_array
 from ttport.rules.errors import BadInputError
@@ -13,19 +12,19 @@ OUTSIDE = -4.0  # at least two pixels from an image of any size, so it samples e
 Size = Sequence[int]  # height, width
 
 
-def pixel_to_grid(px: Any, size: int) -> NDArray[np.float32]:
+def pixel_to_grid(px: ArrayLike, size: int) -> NDArray[np.float32]:
     """The normalised coordinate of a pixel position, rounded once to float32."""
     with np.errstate(over="ignore"):
         return ((2 * as_array(px).astype(np.float64) + 1) / size - 1).astype(np.float32)
 
 
-def kernel_pixels(g: Any, size: int) -> NDArray[np.float32]:
+def kernel_pixels(g: ArrayLike, size: int) -> NDArray[np.float32]:
     """The pixel position that the device recovers from a normalised coordinate."""
     with np.errstate(over="ignore"):
         return as_array(g).astype(np.float32) * np.float32(size / 2) + np.float32((size - 1) / 2)
 
 
-def affine_pixel_coords(transforms: Any, out_hw: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def affine_pixel_coords(transforms: ArrayLike, out_hw: Size) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Source columns and rows ``[N, H, W]``, in float32, for rows (a, b, c, d, e, f) or ``[N, 2, 3]`` matrices."""
     rows = as_array(transforms)
     if rows.shape[-1:] != (6,) and rows.shape[-2:] != (2, 3):
@@ -36,7 +35,7 @@ def affine_pixel_coords(transforms: Any, out_hw: Size) -> tuple[NDArray[np.float
         return (a * w + b * h) + c, (d * w + e * h) + f
 
 
-def where_valid(valid: Any, values: NDArray[np.float32], otherwise: float) -> NDArray[np.float32]:
+def where_valid(valid: ArrayLike | None, values: NDArray[np.float32], otherwise: float) -> NDArray[np.float32]:
     """``values`` with ``otherwise`` in the batch entries that are not ``valid``. None means that all are."""
     if valid is None:
         return values
@@ -45,7 +44,9 @@ def where_valid(valid: Any, values: NDArray[np.float32], otherwise: float) -> ND
     return np.where(flags.reshape(-1, *[1] * (values.ndim - 1)), values, values.dtype.type(otherwise))
 
 
-def affine_grid(transforms: Any, in_hw: Size, out_hw: Size | None = None, *, valid: Any = None) -> NDArray[np.float32]:
+def affine_grid(
+    transforms: ArrayLike, in_hw: Size, out_hw: Size | None = None, *, valid: ArrayLike | None = None
+) -> NDArray[np.float32]:
     """The grid of an affine warp. A batch entry that is not ``valid`` samples ``OUTSIDE``."""
     ix, iy = affine_pixel_coords(transforms, in_hw if out_hw is None else out_hw)
     return where_valid(valid, np.stack([pixel_to_grid(ix, in_hw[1]), pixel_to_grid(iy, in_hw[0])], -1), OUTSIDE)

@@ -1,13 +1,12 @@
 """ttnn's op behind P9's rules."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from ttport.common.kinds import Kind, TtnnConfig
 from ttport.common.memory import interleaved
 from ttport.common.padding import ceil_to_nearest
-from ttport.common.tensors import TILE, Tensor, api, as_array, download, is_device_tensor, row_major, upload
+from ttport.common.tensors import TILE, Tensor, api, as_array, device_of, download, is_device_tensor, row_major, upload
 from ttport.rules.catalogue import BY_ID
 from ttport.rules.errors import BadInputError
 from ttport.targets import open_device, platform_of
@@ -18,7 +17,7 @@ def padded_channels(c: int, multiple: int = TILE) -> int:
     return ceil_to_nearest(c, multiple)
 
 
-def pad_channels(x: Any, multiple: int = TILE) -> Any:
+def pad_channels(x: Kind, multiple: int = TILE) -> Kind:
     """``x`` with zero channels up to that count, or ``x`` itself. On a device it is row-major and interleaved."""
     widths = [(0, 0)] * (len(x.shape) - 1) + [(0, padded_channels(x.shape[-1], multiple) - x.shape[-1])]
     if is_device_tensor(x):
@@ -26,7 +25,7 @@ def pad_channels(x: Any, multiple: int = TILE) -> Any:
     return np.pad(as_array(x), widths) if widths[-1][1] else x
 
 
-def _check(x: Tensor, grid: Tensor, config: Any) -> None:
+def _check(x: Tensor, grid: Tensor, config: TtnnConfig) -> None:
     ttnn = api(x)
     layouts = (ttnn.TensorMemoryLayout.INTERLEAVED, ttnn.TensorMemoryLayout.HEIGHT_SHARDED)
     for name, tensor in (("input", x), ("grid", grid)):
@@ -42,7 +41,7 @@ def _check(x: Tensor, grid: Tensor, config: Any) -> None:
         raise BadInputError(f"each batch entry needs a grid of (x, y) pairs: {list(grid.shape)} for {list(x.shape)}")
     if grid.dtype != ttnn.float32:
         raise BadInputError("the grid must be float32: bfloat16 misplaces points by up to 0.1% of the image's size")
-    if x.dtype == ttnn.float32 and BY_ID["grid-sample-float32-input"].applies(platform_of(x.device())):
+    if x.dtype == ttnn.float32 and BY_ID["grid-sample-float32-input"].applies(platform_of(device_of(x))):
         raise BadInputError("this ttnn gives garbage for a float32 input: use bfloat16, or sampler.precise_sample")
     if x.dtype == ttnn.float32 and config is not None and config.fp32_dest_acc_en:
         raise BadInputError("a float32 input cannot have fp32_dest_acc_en: use sampler.precise_sample")
@@ -58,8 +57,8 @@ def grid_sample(
     x: Tensor,
     grid: Tensor,
     *,
-    compute_kernel_config: Any = None,
-    memory_config: Any = None,
+    compute_kernel_config: TtnnConfig | None = None,
+    memory_config: TtnnConfig | None = None,
     batch_output_channels: bool = False,
 ) -> Tensor:
     """The device's op, into DRAM by default. It truncates its weights to bfloat16, which costs 0.4% (risk R3).
@@ -77,7 +76,7 @@ def grid_sample(
     )
 
 
-def emulate_grid_sample(x: Any, grid: Any) -> NDArray[np.float32]:
+def emulate_grid_sample(x: ArrayLike, grid: ArrayLike) -> NDArray[np.float32]:
     """What ``grid_sample`` gives on the device, with default settings, for ``x`` rounded to bfloat16."""
     device, x = open_device("emulator"), as_array(x)
     given = upload(pad_channels(x), device, layout="row_major"), upload(grid, device, "float32", "row_major")

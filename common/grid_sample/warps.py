@@ -1,12 +1,11 @@
 """Sampling any NHWC tensor in one call, and at points that the host knows."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from ttport.common.grid_sample.coordinates import Size, affine_pixel_coords, where_valid
 from ttport.common.grid_sample.device import grid_sample, pad_channels
+from ttport.common.kinds import Data
 from ttport.common.precision import ACCURATE
 from ttport.common.sampler import MAX_PIXELS, checked_grid, mix, precise_sample, to_pixels
 from ttport.common.tensors import (
@@ -14,6 +13,7 @@ from ttport.common.tensors import (
     Tensor,
     api,
     as_array,
+    device_of,
     for_each_image,
     is_device_tensor,
     narrow,
@@ -25,7 +25,7 @@ from ttport.rules.errors import BadInputError
 MAX_SIDE = 32_000  # a precomputed grid holds positions as int16
 
 
-def _axis(pixels: NDArray[Any], size: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _axis(pixels: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The first tap, never negative, and the weights of it and the next. A tap outside weighs nothing."""
     pixels = np.nan_to_num(pixels.astype(np.float64), nan=-1).clip(-1, size)
     first = np.floor(pixels).clip(0, size - 1)
@@ -40,9 +40,7 @@ class FixedSampler:
     ``grid_sample`` with weights that are rounded, not truncated, and float32 ones through K5.
     """
 
-    def __init__(
-        self, device: Device, ix: NDArray[Any], iy: NDArray[Any], in_hw: Size, dtype: str = "bfloat16"
-    ) -> None:
+    def __init__(self, device: Device, ix: np.ndarray, iy: np.ndarray, in_hw: Size, dtype: str = "bfloat16") -> None:
         (top, down), (left, across) = _axis(as_array(iy), in_hw[0]), _axis(as_array(ix), in_hw[1])
         top, left = np.broadcast_arrays(top, left)
         self.in_shape, self.out_shape, self.dtype = (len(top), *in_hw), top.shape, dtype
@@ -78,15 +76,17 @@ class FixedSampler:
         return narrow(samples, -1, 0, channels)
 
 
-def _at_pixels(x: Tensor, ix: NDArray[Any], iy: NDArray[Any]) -> Tensor:
+def _at_pixels(x: Tensor, ix: np.ndarray, iy: np.ndarray) -> Tensor:
     if len(x.shape) != 4 or len(ix) not in (1, x.shape[0]):
         raise BadInputError(f"{list(x.shape)} is not NHWC with a batch of {len(ix)}")
     ix = np.broadcast_to(ix, (x.shape[0], *ix.shape[1:]))
     dtype = "float32" if x.dtype == api(x).float32 else "bfloat16"
-    return FixedSampler(x.device(), ix, iy, tuple(x.shape)[1:3], dtype)(x)
+    return FixedSampler(device_of(x), ix, iy, tuple(x.shape)[1:3], dtype)(x)
 
 
-def warp_affine(x: Tensor, transforms: Any, out_hw: Size | None = None, *, valid: Any = None) -> Tensor:
+def warp_affine(
+    x: Tensor, transforms: ArrayLike, out_hw: Size | None = None, *, valid: ArrayLike | None = None
+) -> Tensor:
     """Warp NHWC by a transform from output to input pixels for each image, or by one for all.
 
     Whole-pixel shifts are exact copies. An image that is not ``valid`` comes out as zeros.
@@ -97,7 +97,7 @@ def warp_affine(x: Tensor, transforms: Any, out_hw: Size | None = None, *, valid
     return _at_pixels(x, where_valid(valid, ix, np.nan), iy)
 
 
-def sample(x: Tensor, grid: Any, *, align_corners: bool = False) -> Tensor:
+def sample(x: Tensor, grid: Data, *, align_corners: bool = False) -> Tensor:
     """As torch's bilinear ``grid_sample``, on NHWC in either layout with any channel count. The result is row-major.
 
     The grid is on the host or the device, and a grid with a batch of 1 serves every image.
@@ -111,5 +111,5 @@ def sample(x: Tensor, grid: Any, *, align_corners: bool = False) -> Tensor:
     if x.dtype == ttnn.float32:
         return precise_sample(x, grid, align_corners=align_corners)
     if align_corners:
-        grid = grid * upload(((sizes - 1) / sizes).reshape(1, 1, 1, 2), x.device(), "float32")
+        grid = grid * upload(((sizes - 1) / sizes).reshape(1, 1, 1, 2), device_of(x), "float32")
     return narrow(grid_sample(pad_channels(x), for_each_image(row_major(grid), batch)), -1, 0, channels)

@@ -14,7 +14,19 @@ from ttport.common.memory import place
 from ttport.common.nms.selection import DETAILS, UNUSED, Selection
 from ttport.common.padding import pad
 from ttport.common.precision import Precision
-from ttport.common.tensors import Device, Tensor, api, cast, empty, for_each_image, narrow, row_major, tiled, upload
+from ttport.common.tensors import (
+    Device,
+    Tensor,
+    api,
+    cast,
+    device_of,
+    empty,
+    for_each_image,
+    narrow,
+    row_major,
+    tiled,
+    upload,
+)
 from ttport.common.topk import TopK, largest_k, top_values
 from ttport.rules.errors import BadInputError
 
@@ -158,4 +170,4 @@ def device_nms(
     boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None, **limits: int
 ) -> Selection:
     """One call of a ``DeviceNms``; ``limits`` are its ``max_candidates`` and ``rounds``."""
-    return DeviceNms(boxes.device(), scores.shape[-1], iou_threshold, **limits)(boxes, scores, labels)
+    return DeviceNms(device_of(boxes), scores.shape[-1], iou_threshold, **limits)(boxes, scores, labels)

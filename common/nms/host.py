@@ -1,27 +1,30 @@
 """NMS on NumPy arrays and torch tensors. Results are int64 indices of the same kind."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from ttport.common.boxes import host_boxes
+from ttport.common.kinds import HostArray, HostKind
 from ttport.common.nms import kernels
 from ttport.common.tensors import as_array, same_kind
 from ttport.rules.errors import BadInputError
+
+KeptIndices: TypeAlias = Any  # NumPy's or torch's, or for a batch a list of them
 
 MAX_BOXES = 10_000_000
 _PIXELS_AT_ONCE = 2**14  # bounds the float32 copy of the masks
 _ONE_CLASS = np.empty(0, np.int64)
 
 
-def nms(boxes: Any, scores: Any, iou_threshold: float) -> Any:
+def nms(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> KeptIndices:
     """As ``torchvision.ops.nms``, on xyxy ``[N, 4]``. Given a batch ``[B, N, 4]``, it returns a list."""
     return batched_nms(boxes, scores, None, iou_threshold)
 
 
-def batched_nms(boxes: Any, scores: Any, labels: Any, iou_threshold: float) -> Any:
+def batched_nms(boxes: ArrayLike, scores: ArrayLike, labels: ArrayLike | None, iou_threshold: float) -> KeptIndices:
     """Boxes suppress only those of their own label. Labels are compared, so no offsets round the coordinates."""
     corners, values = host_boxes(boxes), _scores(scores, iou_threshold)
     classes = _ONE_CLASS if labels is None else as_array(labels)
@@ -47,14 +50,14 @@ def batched_nms(boxes: Any, scores: Any, labels: Any, iou_threshold: float) -> A
     return same_kind(kept[:count], boxes)
 
 
-def _scores(scores: Any, iou_threshold: float) -> NDArray[Any]:
+def _scores(scores: ArrayLike, iou_threshold: float) -> np.ndarray:
     if iou_threshold != iou_threshold:
         raise BadInputError("the IoU threshold is NaN")
     values = as_array(scores)
     return np.ascontiguousarray(values, None if values.dtype == np.float32 else np.float64)
 
 
-def nms_from_ious(ious: Any, scores: Any, iou_threshold: float) -> Any:
+def nms_from_ious(ious: HostArray, scores: ArrayLike, iou_threshold: float) -> KeptIndices:
     """From any overlaps ``[N, N]``, or a batch of them. The row is the higher-scoring item.
 
     The threshold is rounded to the matrix's dtype, as it is in ``ious > iou_threshold``.
@@ -76,14 +79,14 @@ def nms_from_ious(ious: Any, scores: Any, iou_threshold: float) -> Any:
     return same_kind(np.array(kept, np.int64), ious)
 
 
-def mask_iou(masks: Any) -> Any:
+def mask_iou(masks: HostKind) -> HostKind:
     """float32 ``[..., N, N]`` from ``[..., N, H, W]``, whose pixels are set where they are above 0.5."""
     array = as_array(masks)
     if array.ndim < 3:
         raise BadInputError(f"masks must be [N, H, W], not {list(array.shape)}")
     if np.isnan(array.max(initial=0)):
         raise BadInputError("the masks hold NaN")
-    pixels = array.reshape(*array.shape[:-2], array.shape[-2] * array.shape[-1])
+    pixels: np.ndarray = array.reshape(*array.shape[:-2], array.shape[-2] * array.shape[-1])
     overlap = np.zeros((*pixels.shape[:-1], pixels.shape[-2]))
     for first in range(0, pixels.shape[-1], _PIXELS_AT_ONCE):
         part = (pixels[..., first : first + _PIXELS_AT_ONCE] > 0.5).astype(np.float32)
@@ -94,5 +97,5 @@ def mask_iou(masks: Any) -> Any:
     )
 
 
-def nms_from_masks(masks: Any, scores: Any, iou_threshold: float) -> Any:
+def nms_from_masks(masks: HostArray, scores: ArrayLike, iou_threshold: float) -> KeptIndices:
     return nms_from_ious(mask_iou(masks), scores, iou_threshold)

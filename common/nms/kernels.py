@@ -1,7 +1,5 @@
 """The compiled loops of host NMS. Each box is tested against kept boxes only, and only against those nearby."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +10,7 @@ _FEW = 160  # up to here, a grid and a radix sort cost more than they save
 
 
 @compiled
-def falling_order(scores: NDArray[Any]) -> NDArray[np.uint32]:
+def falling_order(scores: np.ndarray) -> NDArray[np.uint32]:
     """A stable argsort, largest first."""
     count = len(scores)
     order = np.arange(count, dtype=np.uint32)  # unsigned indices skip the test for negative ones
@@ -28,8 +26,10 @@ def falling_order(scores: NDArray[Any]) -> NDArray[np.uint32]:
     places = np.empty(256, np.uint32)
     for byte in range(width):
         places[:] = 0
+        all_but_sign = 127 if byte == width - 1 else 255
         for i in range(count):  # as bytes that sort from the largest float to the smallest
-            flip = 0 if digits[i, width - 1] >= 128 else 127 if byte == width - 1 else 255
+            is_negative = digits[i, width - 1] >= 128
+            flip = 0 if is_negative else all_but_sign
             digit = np.uint8(digits[i, byte] ^ flip)
             digits[i, byte] = digit
             places[digit] += 1
@@ -47,7 +47,7 @@ def falling_order(scores: NDArray[Any]) -> NDArray[np.uint32]:
 
 @inlined
 def _beaten(
-    held: NDArray[Any],
+    held: np.ndarray,
     classes: NDArray[np.int64],
     first: int,
     stop: int,
@@ -66,7 +66,7 @@ def _beaten(
 
 
 @compiled
-def _grid(boxes: NDArray[Any], threshold: float) -> tuple[NDArray[np.float64], NDArray[np.int64], float]:
+def _grid(boxes: np.ndarray, threshold: float) -> tuple[NDArray[np.float64], NDArray[np.int64], float]:
     """For each axis: where cells start, cells per unit, and the largest side; their counts; and a box's reach.
 
     A box whose IoU with another is over ``t`` has its centre within ``reach`` times that one's side of its centre.
@@ -79,8 +79,11 @@ def _grid(boxes: NDArray[Any], threshold: float) -> tuple[NDArray[np.float64], N
     for axis in range(2):
         low, high, total, largest = np.inf, -np.inf, 0.0, 0.0
         for box in boxes:
-            side, centre = np.float64(box[axis + 2]) - box[axis], (np.float64(box[axis + 2]) + box[axis]) / 2
-            low, high, total, largest = min(low, centre), max(high, centre), total + max(side, 0), max(largest, side)
+            side = np.float64(box[axis + 2]) - box[axis]
+            centre = (np.float64(box[axis + 2]) + box[axis]) / 2
+            low, high = min(low, centre), max(high, centre)
+            total += max(side, 0)
+            largest = max(largest, side)
             if 0 < side < 1e-15:  # areas may underflow, and then only the plain test for overlap holds
                 reach = np.inf
         if 0 < high - low < np.inf and total > 0:
@@ -91,7 +94,7 @@ def _grid(boxes: NDArray[Any], threshold: float) -> tuple[NDArray[np.float64], N
 
 
 @inlined
-def _cells_around(low: float, high: float, axis: tuple[Any, ...], reach: float) -> tuple[int, int]:
+def _cells_around(low: float, high: float, axis: tuple[float, ...], reach: float) -> tuple[int, int]:
     """Along one axis: the first and last cell where a rival's centre may be. With no reach, the box's own cell."""
     origin, per_unit, largest, last = axis
     side, centre = np.float64(high) - low, (np.float64(high) + low) / 2
@@ -104,7 +107,7 @@ def _cells_around(low: float, high: float, axis: tuple[Any, ...], reach: float) 
 
 @compiled
 def suppress(
-    boxes: NDArray[Any], scores: NDArray[Any], labels: NDArray[np.int64], threshold: float, kept: NDArray[np.int64]
+    boxes: np.ndarray, scores: np.ndarray, labels: NDArray[np.int64], threshold: float, kept: NDArray[np.int64]
 ) -> int:
     """Fill ``kept`` and return how many there are, or a BAD_ code. ``labels`` is empty for one class."""
     count, bad_boxes, bad_scores = len(scores), False, False
@@ -125,14 +128,19 @@ def suppress(
         (axes[0, 0], axes[0, 1], axes[0, 2], cells[0] - 1.0),
         (axes[1, 0], axes[1, 1], axes[1, 2], cells[1] - 1.0),
     )
-    starts, homes, columns = np.zeros(cells[0] * cells[1] + 1, np.int32), np.empty(count, np.uint32), cells[0]
+    columns = cells[0]
+    starts = np.zeros(columns * cells[1] + 1, np.int32)
+    homes = np.empty(count, np.uint32)
     for i in range(count):
         row = _cells_around(boxes[i, 1], boxes[i, 3], down, 0.0)[0]
         homes[i] = row * columns + _cells_around(boxes[i, 0], boxes[i, 2], across, 0.0)[0]
         starts[homes[i] + np.uint32(1)] += 1
     for cell in range(1, len(starts)):
         starts[cell] += starts[cell - 1]
-    ends, held, classes, total = starts.copy(), np.empty((5, count), boxes.dtype), np.empty(count, np.int64), 0
+    ends = starts.copy()
+    held = np.empty((5, count), boxes.dtype)
+    classes = np.empty(count, np.int64)
+    total = 0
 
     for i in falling_order(scores):
         left, top, right, bottom = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]

@@ -86,7 +86,7 @@ class _Candidates:
         self.passing = np.flatnonzero(self.scores.astype(np.float64) >= score_threshold)
         room = np.count_nonzero(planes[INDEX] != UNUSED)
         self.best = planes[:SCORE, : min(room, len(self.passing))]
-        self.overflowed = len(self.passing) > room
+        self.overflowed = bool(len(self.passing) > room)
         self.converged = np.array_equal(self.best[KEPT], self.best[KEPT_BEFORE])
 
     def settled_on_device(self) -> bool:

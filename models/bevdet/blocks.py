@@ -1,12 +1,12 @@
 """AlignBEV and FPN_LSS on a TT device. Features are NHWC, with the ego's x along the columns and y along the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ttport.common.conv import FeatureMap
+from ttport.common.feature_map import FeatureMap
 from ttport.common.grid_sample import warp_affine
 from ttport.common.resize import Resize2d
 from ttport.common.scope import Scope
@@ -30,7 +30,9 @@ class AlignBEV:
         motions = np.linalg.solve(past_poses, pose[None])[:, _PLANE][:, :, _PLANE]
         return np.linalg.solve(to_metres[None], motions @ to_metres)[:, :2]
 
-    def __call__(self, history: Tensor, pose: Any, past_poses: Any, valid: Any = None) -> Tensor:
+    def __call__(
+        self, history: Tensor, pose: ArrayLike, past_poses: ArrayLike, valid: ArrayLike | None = None
+    ) -> Tensor:
         """``history`` is ``[frames, H, W, C]``, and poses are ego-to-world ``[4, 4]`` and ``[frames, 4, 4]``.
 
         A slot that is not ``valid`` comes out as exact zeros, whatever its features and its pose hold.
@@ -58,7 +60,7 @@ class FPN_LSS:
         self.scope, self.levels = scope, input_feature_index
         self.up = Resize2d(scale_factor=scale_factor, mode="bilinear", align_corners=True)
         self.conv = [(scope / "conv" / n).conv(scope / "conv" / (n + 1), padding=1, relu=True) for n in (0, 3)]
-        self.up2: list[Any] = []
+        self.up2: list[Callable[[FeatureMap], FeatureMap]] = []
         if "up2" in scope:
             self.up2 = [
                 Resize2d(scale_factor=extra_upsample, mode="bilinear", align_corners=True),
@@ -69,6 +71,7 @@ class FPN_LSS:
     def __call__(self, features: Sequence[FeatureMap]) -> FeatureMap:
         fine, coarse = (features[level] for level in self.levels)
         x = fine.holding(concat([fine.flat, self.up(coarse).flat], -1))
-        for layer in (*self.conv, *self.up2):
+        layers: list[Callable[[FeatureMap], FeatureMap]] = [*self.conv, *self.up2]
+        for layer in layers:
             x = layer(x)
         return self.scope.tap(x)

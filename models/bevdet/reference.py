@@ -1,12 +1,16 @@
 """Both blocks in torch, on NCHW, with BEVDet's layer names."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import nn
 
+from ttport.common.kinds import TorchModule, TorchTensor
 
-def align_bev(history: Any, pose: Any, past_poses: Any, lower_bound: float = -51.2, interval: float = 0.8) -> Any:
+
+def align_bev(
+    history: TorchTensor, pose: TorchTensor, past_poses: TorchTensor, lower_bound: float = -51.2, interval: float = 0.8
+) -> TorchTensor:
     """Carries the centre of every present cell through the world into each past frame, in float64."""
     _, _, height, width = history.shape
     y, x = torch.meshgrid(*(torch.arange(n).double() * interval + lower_bound for n in (height, width)), indexing="ij")
@@ -16,11 +20,11 @@ def align_bev(history: Any, pose: Any, past_poses: Any, lower_bound: float = -51
     return nn.functional.grid_sample(history.double(), grid, align_corners=True).float()
 
 
-def _conv_norm_relu(inputs: int, outputs: int) -> list[Any]:
+def _conv_norm_relu(inputs: int, outputs: int) -> list[TorchModule]:
     return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
 
 
-class FPN_LSS(nn.Module):
+class FPN_LSS(nn.Module):  # type: ignore[misc]  # torch is not type-checked
     def __init__(self, in_channels: int = 800, out_channels: int = 256) -> None:
         super().__init__()
         wide = 2 * out_channels
@@ -32,5 +36,5 @@ class FPN_LSS(nn.Module):
             nn.Conv2d(out_channels, out_channels, 1),
         )
 
-    def forward(self, features: Any) -> Any:
+    def forward(self, features: Sequence[TorchTensor]) -> TorchTensor:
         return self.up2(self.conv(torch.cat([features[0], self.up(features[2])], 1)))

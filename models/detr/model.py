@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ttport.common.conv import FeatureMap
+from ttport.common.feature_map import FeatureMap
 from ttport.common.norm import softmax
 from ttport.common.pool import max_pool2d
 from ttport.common.position import sine_positions

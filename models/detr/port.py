@@ -60,7 +60,8 @@ class DetrPort(Port):
 
         steps = (source_pixels(side, -(-side // _STRIDE), "nearest", False) for side in self.canvas)
         rows, columns = (at < side for at, side in zip(steps, (height, width), strict=True))
-        channels, valid = self.weights["query_position_embeddings.weight"].shape[1], np.outer(rows, columns).ravel()
+        channels = self.weights["query_position_embeddings.weight"].shape[1]
+        valid = np.outer(rows, columns).ravel()
         positions = np.zeros((1, 1, len(valid), channels), np.float32)
         positions[0, 0, valid] = sine_positions(rows.sum(), columns.sum(), channels)
         return {"pixels": pixels, "positions": positions, "mask": key_mask(valid[None])}
@@ -69,7 +70,8 @@ class DetrPort(Port):
         return Detr(scope, self.config)
 
     def detections(self, outputs: Arrays, size: tuple[int, int], threshold: float) -> Detections:
-        scores, boxes = outputs["scores"][0, 0, :, :-1], box_convert(outputs["boxes"][0, 0], "cxcywh", "xyxy")
+        scores = outputs["scores"][0, 0, :, :-1]
+        boxes = box_convert(outputs["boxes"][0, 0], "cxcywh", "xyxy")
         return Detections.from_unit_boxes(boxes, scores.max(-1), scores.argmax(-1), size, threshold)
 
     def original(self) -> Original:

@@ -96,7 +96,7 @@ class Stated(NamedTuple):
     """One field of ``RfDetrConfig``, and the option that gives it."""
 
     name: str
-    value: Any
+    value: object
     settings: Settings
     key: str
 
@@ -154,7 +154,7 @@ def _stages(settings: Settings, key: str, shapes: Shapes) -> Stated:
 
 def _from_training(weights: Weights, shapes: Shapes) -> Iterator[Stated]:
     """Roboflow's training code saves its options in the checkpoint: as arguments, and lately as a config too."""
-    stored: dict[str, Any] = {}
+    stored: dict[str, object] = {}
     for key in ("hyper_parameters", "args", "model_config"):
         if isinstance(section := weights.extras.get(key), Mapping):
             stored.update({name: value for name, value in section.items() if value is not None})

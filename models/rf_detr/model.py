@@ -3,7 +3,7 @@
 import numpy as np
 
 from ttport.common.boxes import halves
-from ttport.common.conv import FeatureMap
+from ttport.common.feature_map import FeatureMap
 from ttport.common.linear import Linear
 from ttport.common.position import BoxEncoding, resized_positions
 from ttport.common.scope import Scope
@@ -37,7 +37,8 @@ class Embeddings:
         self.positions = constant(scope, np.hstack([first, grid.reshape(windows**2, -1, width)]).reshape(-1, width))
 
     def __call__(self, x: FeatureMap) -> Tensor:
-        ttnn, patch, side, windows = api(x.stored), self.config.patch, self.config.side, self.config.windows
+        ttnn = api(x.stored)
+        patch, side, windows = self.config.patch, self.config.side, self.config.windows
         patches = swap_blocks(row_major(x.flat), x.batch * side, patch, side, patch * 3)
         patches = swap_blocks(patches, x.batch * windows, side // windows, windows, -1)
         patches = ttnn.reshape(patches, (x.batch, windows**2, -1, patch * patch * 3))
@@ -132,8 +133,10 @@ class QuerySelection:
 
     def __init__(self, scope: Scope, config: RfDetrConfig) -> None:
         self.scope = scope
-        self.output, self.norm = (scope / "enc_output.0").linear(), (scope / "enc_output_norm.0").layer_norm()
-        self.classes, self.deltas = (scope / "enc_out_class_embed.0").linear(), (scope / "enc_out_bbox_embed.0").mlp()
+        self.output = (scope / "enc_output.0").linear()
+        self.norm = (scope / "enc_output_norm.0").layer_norm()
+        self.classes = (scope / "enc_out_class_embed.0").linear()
+        self.deltas = (scope / "enc_out_bbox_embed.0").mlp()
         centres = (np.indices((config.side,) * 2, np.float32)[::-1].reshape(2, 1, -1) + 0.5) / config.side
         self.anchors = constant(scope, np.concatenate([centres, np.full_like(centres, 0.05)]))
         self.at_the_edge = constant(scope, np.where(((centres > 0.01) & (centres < 0.99)).all(0), 0, -np.inf))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL.Image import Image
 
+from ttport.common.kinds import TorchTensor
 from ttport.common.weights import Weights
 from ttport.models.port import Result
 from ttport.models.pretrained import from_weights
@@ -24,7 +25,7 @@ def _layer_name(original: str) -> str:
     return original.removeprefix("model.")
 
 
-def transformers_config(config: RfDetrConfig, **changes: Any) -> Any:
+def transformers_config(config: RfDetrConfig, **changes: object) -> Any:
     """A config in transformers' words."""
     transformers = import_transformers()
     backbone = transformers.RfDetrDinov2Config(
@@ -61,7 +62,9 @@ class Original:
                 decoder_ffn_dim=shapes.feed_forward_width,
                 decoder_n_points=shapes.samples // config.cross_attention_heads,
             )
-        settings.num_labels, settings.num_queries, settings.group_detr = shapes.classes, shapes.queries, shapes.groups
+        settings.num_labels = shapes.classes
+        settings.num_queries = shapes.queries
+        settings.group_detr = shapes.groups
         self.model = from_weights(transformers.RfDetrForObjectDetection, settings, stored(path))
         self.selected = config.selected
         self.model.model.num_queries = self.model.config.num_queries = config.queries
@@ -79,7 +82,7 @@ class Original:
         side = self.processor.size["height"] // self.model.config.backbone_config.patch_size
         inside = np.abs((np.arange(side) + 0.5) / side - 0.5) < 0.49
 
-        def choose(_module: Any, _inputs: Any, logits: Any) -> Any:
+        def choose(_module: object, _inputs: object, logits: TorchTensor) -> TorchTensor:
             if objectness:  # the head is called again, on the chosen patches
                 return logits
             objectness.append(np.where(np.outer(inside, inside).ravel(), logits[0].amax(-1).numpy(), -np.inf))

@@ -25,8 +25,8 @@ class ReceptiveFieldBlock:
     """Three branches that end in ever wider dilations, and a shortcut."""
 
     def __init__(self, scope: Scope) -> None:
-        def conv(layer: Scope, **options: int) -> Layer:
-            return (layer / "conv").conv(layer / "bn", **options)
+        def conv(layer: Scope, padding: int = 0, dilation: int = 1, relu: bool = False) -> Layer:
+            return (layer / "conv").conv(layer / "bn", padding=padding, dilation=dilation, relu=relu)
 
         self.branches = []
         for number, dilation in enumerate((2, 3, 5)):

@@ -1,6 +1,7 @@
 """The original UltraFace: the authors' ONNX file in ONNX Runtime, with OpenCV's resize and torchvision's NMS."""
 
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -23,14 +24,18 @@ class Original:
             raise MissingExtraError(f'the original needs {error.name}: pip install ".[reference]"') from None
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        self.open = lambda model: onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self.open = functools.partial(
+            onnxruntime.InferenceSession, sess_options=options, providers=["CPUExecutionProvider"]
+        )
         self.path = path
         try:
             self.session = self.open(path)
         except Exception as error:  # ONNX Runtime's errors share no base
             raise BadInputError(f"{path} is truncated, or not an ONNX model") from error
         self.resize = cv2.resize
-        self.nms = lambda *arrays: torchvision.ops.nms(*map(torch.tensor, arrays), config.IOU_THRESHOLD).numpy()
+        self.nms: Callable[[np.ndarray, np.ndarray], np.ndarray] = lambda *arrays: torchvision.ops.nms(
+            *map(torch.tensor, arrays), config.IOU_THRESHOLD
+        ).numpy()
 
     def _input(self, image: Image) -> dict[str, np.ndarray]:
         pixels = self.resize(np.asarray(image), (config.WIDTH, config.HEIGHT)) - np.float32(config.MEAN)
