@@ -27,6 +27,11 @@ def pad_on_one_core(t: Rig, dtype: str, layout: str) -> Outcome:
     return t.ttnn.pad(t.up(x, dtype, layout), widths, 7, use_multicore=False), np.pad(x, widths, constant_values=7)
 
 
+@probe.case(tolerance=0)
+def pad_empty(t: Rig) -> Outcome:
+    return t.ttnn.pad(t.up(np.zeros((1, 1, 0, 32))), [(0, 0), (0, 0), (0, 2), (0, 0)], 7), np.full((1, 1, 2, 32), 7)
+
+
 @probe.case(["min", (40, 50), 2], ["max", (40, 50), 2], ["min", (40, 64), 3], ["min", (40, 64), 2], tolerance=0.02)
 def extreme_of_bfloat8(t: Rig, op: str, shape: tuple[int, int], axis: int) -> Outcome:
     x = t.normal(1, 1, *shape)

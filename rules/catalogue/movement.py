@@ -141,6 +141,16 @@ RULES = [
         reads_result=True,
     ),
     Rule(
+        "pad-empty-tensor",
+        avoid="`pad` of an empty tensor with anything but zero",
+        remedy="`padding.pad`",
+        probe="P14",
+        case="pad_empty",
+        in_emulator="raises",
+        ops=("pad",),
+        when=lambda call: 0 in tuple(call.input.shape) and call["value"] != 0 and bool(np.any(call["padding"])),
+    ),
+    Rule(
         "split-deals-tiles",
         avoid="`split` of the last dimension into equal pieces off the tile grid: they come as whole tiles",
         remedy="`tensors.narrow`",

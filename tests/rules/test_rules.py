@@ -111,6 +111,11 @@ def convolution_of_four_rows(t):
     return convolved(t, 32, (4, 20), 7, 1)
 
 
+@remedy("pad-empty-tensor")
+def pad_nothing(t):
+    return padding.pad(t.up(np.zeros((1, 1, 0, 32))), (0, 0, 2, 0), 7), np.full((1, 1, 2, 32), 7)
+
+
 @remedy("split-deals-tiles")
 def second_half(t):
     x = t.normal(64, 100)
