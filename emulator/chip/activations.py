@@ -1,68 +1,106 @@
 """Activations that are pieced together from lines, or from the functions in ``functions``."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ttport.emulator.chip import fpu, functions
 from ttport.emulator.chip.formats import MAGNITUDE
 from ttport.emulator.chip.lanes import Lanes, float_bits, where
-from ttport.emulator.chip.sfpu import VectorUnit, larger, rank, smaller
+from ttport.emulator.chip.sfpu import VectorUnit, clamped, rank, smaller
 
 APPROXIMATED = ("elu", "softplus", "mish")  # these follow the formula, not the kernel's own polynomial
-# Where each piece of the table starts, and its slope and intercept as float16 bits.
-_GELU_PIECES = (
-    (0.0, 0x322B, 0x86D8),
-    (0.5, 0x37E7, 0xB122),
-    (1.0, 0x38F3, 0xB479),
-    (1.5, 0x38E1, 0xB437),
-    (2.0, 0x3852, 0xAFA4),
-    (3.0, 0x3800, 0x0000),
+_MISH_IS_IDENTITY_FROM = 20.0
+
+
+class _Line(NamedTuple):
+    """A piece of a lookup table, with its slope and intercept as float16 bits."""
+
+    start: float
+    slope: int
+    intercept: int
+
+
+_GELU_LINES = (
+    _Line(0.0, 0x322B, 0x86D8),
+    _Line(0.5, 0x37E7, 0xB122),
+    _Line(1.0, 0x38F3, 0xB479),
+    _Line(1.5, 0x38E1, 0xB437),
+    _Line(2.0, 0x3852, 0xAFA4),
+    _Line(3.0, 0x3800, 0x0000),
 )
 
 
 def square(unit: VectorUnit, x: Lanes) -> Lanes:
-    return functions.multiply(unit, x, x) if unit.arithmetic.kernels.rounded_square else unit.multiply(x, x)
+    """``calculate_square``: one SFPMUL, which only some releases round."""
+    if unit.arithmetic.kernels.rounded_square:
+        return functions.multiply(unit, x, x)
+    return unit.multiply(x, x)
 
 
 def relu6(_: VectorUnit, x: Lanes) -> Lanes:
-    return smaller(larger(x, 0), 6.0)
+    """``relu_max`` with a limit of 6."""
+    return clamped(x, 0, 6.0)
 
 
 def leaky_relu(unit: VectorUnit, x: Lanes, slope: Lanes) -> Lanes:
+    """``calculate_lrelu``: an SFPMUL on the lanes whose sign bit is set."""
     return where(x < 0, unit.multiply(x, slope), x)
 
 
 def hardsigmoid(unit: VectorUnit, x: Lanes) -> Lanes:
-    return smaller(larger(unit.mad(x, 1 / 6, 0.5), 0), 1.0)
+    """One SFPMAD, clamped."""
+    return clamped(unit.mad(x, 1 / 6, 0.5), 0, 1.0)
 
 
 def hardswish(unit: VectorUnit, x: Lanes) -> Lanes:
+    """``hardsigmoid``, stored, and then multiplied: float32 on the vector unit, and bf16 on the matrix unit."""
     gate = unit.store(hardsigmoid(unit, x))
-    return unit.multiply(x, gate) if unit.fp32 else fpu.multiply(gate, x, fpu.PHASES, fpu.Accumulator(False))
+    if unit.fp32:
+        return unit.multiply(x, gate)
+    return fpu.multiply(gate, x, fpu.PHASES, fpu.Accumulator(fp32=False))
 
 
 def fast_gelu(unit: VectorUnit, x: Lanes) -> Lanes:
+    """``calculate_gelu_appx``: ``x / 2``, plus one of six lines in ``|x|`` that SFPLUTFP32 looks up."""
+    magnitude = x & MAGNITUDE
     slope = intercept = x.filled(0)
-    for start, *line in _GELU_PIECES:
-        reached, (a, b) = x & MAGNITUDE >= float_bits(start), np.array(line, np.uint16).view(np.float16).tolist()
-        slope, intercept = where(reached, a, slope), where(reached, b, intercept)
-    return unit.mad(x, 0.5, unit.mad(slope, x & MAGNITUDE, intercept))
+    for line in _GELU_LINES:
+        reached = magnitude >= float_bits(line.start)
+        slope = where(reached, _from_float16_bits(line.slope), slope)
+        intercept = where(reached, _from_float16_bits(line.intercept), intercept)
+    looked_up = unit.mad(slope, magnitude, intercept)
+    return unit.mad(x, 0.5, looked_up)
 
 
-def _wide(unit: VectorUnit) -> VectorUnit:
-    return VectorUnit(unit.arithmetic, True)
+def _from_float16_bits(bits: int) -> float:
+    return float(np.uint16(bits).view(np.float16))
+
+
+def _in_float32(unit: VectorUnit) -> VectorUnit:
+    return VectorUnit(unit.arithmetic, fp32=True)
 
 
 def elu(unit: VectorUnit, x: Lanes, alpha: Lanes) -> Lanes:
-    return unit.round(where(x < 0, unit.multiply(unit.add(functions.exp(_wide(unit), x), -1.0), alpha), x))
+    """``alpha * (exp(x) - 1)`` below zero."""
+    power = functions.exp(_in_float32(unit), x)
+    below_zero = unit.multiply(unit.add(power, -1.0), alpha)
+    return unit.round(where(x < 0, below_zero, x))
 
 
-def softplus(unit: VectorUnit, x: Lanes, beta: Lanes, inverse: Lanes, threshold: Lanes) -> Lanes:
+def softplus(unit: VectorUnit, x: Lanes, beta: Lanes, inverse_beta: Lanes, threshold: Lanes) -> Lanes:
+    """``log(1 + exp(beta * x)) / beta`` up to the threshold."""
     scaled = unit.multiply(x, beta)
-    curve = functions.log(_wide(unit), unit.add(functions.exp(_wide(unit), scaled), 1.0))
-    return unit.round(where(rank(scaled) > rank(threshold), x, unit.multiply(curve, inverse)))
+    power = functions.exp(_in_float32(unit), scaled)
+    logarithm = functions.log(_in_float32(unit), unit.add(power, 1.0))
+    curve = unit.multiply(logarithm, inverse_beta)
+    return unit.round(where(rank(scaled) > rank(threshold), x, curve))
 
 
 def mish(unit: VectorUnit, x: Lanes) -> Lanes:
-    power = functions.exp(_wide(unit), smaller(x, 20.0))
-    grown = unit.multiply(power, unit.add(power, 2.0))
-    return unit.round(unit.multiply(x, unit.multiply(grown, functions.reciprocal(_wide(unit), unit.add(grown, 2.0)))))
+    """``x * n / (n + 2)``, with ``n = exp(x) * (exp(x) + 2)``."""
+    power = functions.exp(_in_float32(unit), smaller(x, _MISH_IS_IDENTITY_FROM))
+    numerator = unit.multiply(power, unit.add(power, 2.0))
+    inverse = functions.reciprocal(_in_float32(unit), unit.add(numerator, 2.0))
+    gate = unit.multiply(numerator, inverse)
+    return unit.round(unit.multiply(x, gate))

@@ -3,23 +3,31 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numba import types
 
-from ttport.emulator.chip.jit import compile_loop, on_threads, threads_for
-from ttport.emulator.chip.lanes import WIDTH, Lanes, Word, call_at, traced
+from ttport.emulator.chip.jit import CFunction, compile_for_c, compile_loop, in_shares, inlined, unbound
+from ttport.emulator.chip.lanes import LANE_BYTES, VECTOR_BYTES, WIDTH, Lanes
+from ttport.emulator.chip.tracing import Step, Word, call_at, traced
+
+_Shape = tuple[int, ...]
+_Kernel = Callable[..., Lanes]
 
 _MOST_OPERANDS = 5
 _CYCLES_PER_VALUE = 4
-_step: Any = None  # bound for each compiled loop
+
+# A walk has a row for the result and one for each operand: its address, then its step in bytes along four axes.
+_AXES = 4
+_ADDRESS, _BLOCK_STEP, _PLANE_STEP, _LINE_STEP, _VALUE_STEP = range(1 + _AXES)
+
+_step: Step = unbound
 
 
 def apply(
-    function: Callable[..., Lanes], /, *operands: Any, out: np.ndarray | None = None, **settings: Any
+    function: _Kernel, /, *operands: np.ndarray | float, out: np.ndarray | None = None, **settings: Hashable
 ) -> np.ndarray:
     """``function(*lanes, **settings)`` over broadcast arrays of 32-bit values.
 
@@ -32,79 +40,122 @@ def apply(
     result = np.empty(shape, np.float32) if out is None else out
     if not result.size:
         return result
-    if not shape or shape[-1] % WIDTH:
-        flat = [array.reshape(1, 1) if array.size == 1 else _in_whole_rows(array, shape) for array in arrays]
-        flat[0] = _in_whole_rows(arrays[0], shape)
-        result[...] = apply(function, *flat, **settings).reshape(-1)[: result.size].reshape(shape)
+    if shape and shape[-1] % WIDTH == 0:
+        _fill(result, function, arrays, shape, settings)
         return result
 
-    # Rows of: address, then the step in bytes along each of four axes.
-    walk = np.zeros((_MOST_OPERANDS + 1, 5), np.int64)
-    grid = (math.prod(shape[:-3]), *(1, 1, *shape)[-3:])
-    arrays = [_walkable(array, shape) for array in (result, *arrays)]
-    for row, array in zip(walk, arrays, strict=False):
-        row[0] = array.__array_interface__["data"][0]
-        row[5 - array.ndim :] = [step * (size > 1) for size, step in zip(array.shape, array.strides, strict=True)]
-    along_row = _compiled(function, tuple((walk[1 : len(arrays), 4] > 0).tolist()), tuple(settings.items()))
-    loop = functools.partial(_walker(), along_row.address, walk, *grid[1:])
-    rows, threads = math.prod(grid[:3]), threads_for(result.size * _CYCLES_PER_VALUE)
-    on_threads(threads, lambda i: loop(rows * i // threads, rows * (i + 1) // threads))
+    # The first operand always gets the whole shape, so that the result has it even if all are single values.
+    first = _in_whole_vectors(arrays[0], shape)
+    others = [array.reshape(1, 1) if array.size == 1 else _in_whole_vectors(array, shape) for array in arrays[1:]]
+    padded = np.empty(first.shape, np.float32)
+    _fill(padded, function, [first, *others], first.shape, settings)
+    result[...] = padded.reshape(-1)[: result.size].reshape(shape)
     return result
 
 
-def _in_whole_rows(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _fill(
+    result: np.ndarray, function: _Kernel, operands: Sequence[np.ndarray], shape: _Shape, settings: dict[str, Hashable]
+) -> None:
+    """``apply`` for a shape whose rows are whole vectors."""
+    arrays = [_walkable(array, shape) for array in (result, *operands)]  # these own the memory that the walk names
+    walk = _walk(arrays)
+    value_steps = walk[1 : len(arrays), _VALUE_STEP].tolist()
+    dense = tuple(step > 0 for step in value_steps)
+    along_row = _compiled(function, dense, tuple(settings.items()))
+
+    depth, height, width = _last_three(shape)
+    work = functools.partial(_walker(), along_row.address, walk, depth, height, width)
+    in_shares(math.prod(shape[:-1]), result.size * _CYCLES_PER_VALUE, work)
+
+
+def _in_whole_vectors(array: np.ndarray, shape: _Shape) -> np.ndarray:
+    """Broadcast to ``shape``, flattened, and padded with zeros: ``[vectors, WIDTH]``."""
     size = math.prod(shape)
-    flat = np.zeros(-(-size // WIDTH) * WIDTH, array.dtype)
+    flat = np.zeros(math.ceil(size / WIDTH) * WIDTH, array.dtype)
     flat[:size].reshape(shape)[...] = array
     return flat.reshape(-1, WIDTH)
 
 
-def _walkable(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _last_three(shape: _Shape) -> _Shape:
+    return (1, 1, 1, *shape)[-3:]
+
+
+def _walkable(array: np.ndarray, shape: _Shape) -> np.ndarray:
     """At most four axes, the last one dense."""
-    if array.itemsize != 4:
+    if array.itemsize != LANE_BYTES:
         raise TypeError(f"lanes hold 32-bit values, not {array.dtype}")
-    if len(shape) > 4:
-        tail = (1, 1, 1, *array.shape)[-3:]
+    if len(shape) > _AXES:
+        tail = _last_three(array.shape)
         array = np.broadcast_to(array, shape[:-3] + tail).reshape(-1, *tail)
-    return array if array.ndim == 0 or array.shape[-1] == 1 or array.strides[-1] == 4 else np.ascontiguousarray(array)
+    if array.ndim == 0 or array.shape[-1] == 1 or array.strides[-1] == LANE_BYTES:
+        return array
+    return np.ascontiguousarray(array)
+
+
+def _walk(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    walk = np.zeros((1 + _MOST_OPERANDS, 1 + _AXES), np.int64)
+    for row, array in zip(walk, arrays, strict=False):
+        row[_ADDRESS] = array.__array_interface__["data"][0]
+        steps = [stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)]
+        row[len(row) - array.ndim :] = steps
+    return walk
 
 
 @functools.cache
-def _compiled(function: Callable[..., Lanes], dense: tuple[bool, ...], settings: tuple[tuple[str, Any], ...]) -> Any:
-    def step(at: Word, out: Word, *operands: Word) -> None:
+def _compiled(function: _Kernel, dense: tuple[bool, ...], settings: tuple[tuple[str, Hashable], ...]) -> CFunction:
+    """The loop along one row. An operand that is not ``dense`` has one value for the whole row."""
+
+    def step(offset: Word, out: Word, *operands: Word) -> None:
         pairs = zip(operands, dense, strict=False)
-        lanes = [(word + at).load() if is_dense else word.load(count=1) for word, is_dense in pairs]
-        (out + at).store(0, function(*lanes, **dict(settings)))
+        lanes = [(address + offset).load() if is_dense else address.load(count=1) for address, is_dense in pairs]
+        (out + offset).store(0, function(*lanes, **dict(settings)))
 
-    variant = f"{Path(inspect.getfile(function)).read_bytes()!r} {function.__name__} {dense} {settings}"
-    return compile_loop(_along_row, variant, types.void(*[types.int64] * 7), for_c=True, _step=traced(step))
+    source = Path(inspect.getfile(function)).read_bytes()
+    variant = f"{source!r} {function.__name__} {dense} {settings}"
+    addresses = [types.int64] * (1 + _MOST_OPERANDS)
+    return compile_for_c(_along_row, variant, types.void(types.int64, *addresses), _step=traced(step))
 
 
-def _along_row(size: int, out: int, a: int, b: int, c: int, d: int, e: int) -> None:
-    at = 0
-    while at < size:
-        _step((at, out, a, b, c, d, e))
-        at += 4 * WIDTH
+def _along_row(row_bytes: int, out: int, a: int, b: int, c: int, d: int, e: int) -> None:
+    offset = 0
+    while offset < row_bytes:
+        _step(offset, out, a, b, c, d, e)
+        offset += VECTOR_BYTES
 
 
 @functools.cache
-def _walker() -> Any:
+def _walker() -> Callable[[int, np.ndarray, int, int, int, int, int], None]:
     """One for all functions, so that each has only its row to compile."""
-    return compile_loop(_over_rows, "", types.void(types.int64, types.int64[:, ::1], *[types.int64] * 5))
+    numbers = [types.int64] * 5
+    return compile_loop(_over_rows, "", types.void(types.int64, types.int64[:, ::1], *numbers))
 
 
 def _over_rows(along_row: int, walk: np.ndarray, depth: int, height: int, width: int, first: int, stop: int) -> None:
-    block, plane, line = first // (height * depth), first // height % depth, first % height
+    # Counted up from here, because dividing for each row would cost as much as a short row does.
+    line = first % height
+    plane = (first // height) % depth
+    block = first // (height * depth)
     for _ in range(first, stop):
-        out = walk[0, 0] + block * walk[0, 1] + plane * walk[0, 2] + line * walk[0, 3]
-        a = walk[1, 0] + block * walk[1, 1] + plane * walk[1, 2] + line * walk[1, 3]
-        b = walk[2, 0] + block * walk[2, 1] + plane * walk[2, 2] + line * walk[2, 3]
-        c = walk[3, 0] + block * walk[3, 1] + plane * walk[3, 2] + line * walk[3, 3]
-        d = walk[4, 0] + block * walk[4, 1] + plane * walk[4, 2] + line * walk[4, 3]
-        e = walk[5, 0] + block * walk[5, 1] + plane * walk[5, 2] + line * walk[5, 3]
-        call_at((along_row, 4 * width, out, a, b, c, d, e))
+        out = _row_address(walk, 0, block, plane, line)
+        a = _row_address(walk, 1, block, plane, line)
+        b = _row_address(walk, 2, block, plane, line)
+        c = _row_address(walk, 3, block, plane, line)
+        d = _row_address(walk, 4, block, plane, line)
+        e = _row_address(walk, 5, block, plane, line)
+        call_at(along_row, width * LANE_BYTES, out, a, b, c, d, e)
         line += 1
         if line == height:
-            line, plane = 0, plane + 1
+            line = 0
+            plane += 1
             if plane == depth:
-                plane, block = 0, block + 1
+                plane = 0
+                block += 1
+
+
+@inlined
+def _row_address(walk: np.ndarray, array: int, block: int, plane: int, line: int) -> int:
+    address = walk[array, _ADDRESS]
+    address += block * walk[array, _BLOCK_STEP]
+    address += plane * walk[array, _PLANE_STEP]
+    address += line * walk[array, _LINE_STEP]
+    return int(address)

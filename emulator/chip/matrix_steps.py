@@ -1,24 +1,43 @@
-"""The SIMD steps of a matrix product. ``matrix`` holds the loops that call them.
+"""The SIMD steps of a matrix product. ``matrix_task`` holds the loops that call them.
 
-A step works on a block of 2 rows by 16 columns. Operands are first split, one tile of the inner dimension at a
-time, into four planes: the high slice, the low slice scaled up to the high one's size, the exponents, and the value.
+A step works on a *block* of the output, 2 rows by 16 columns, with one lane for each value. The chip's MVMUL
+instruction takes one phase of 16 values of the inner dimension: a *face*, which is two groups of 8 products.
+``multiply_add_any_range`` is that instruction as ``fpu`` defines it. Three steps get its bits from the CPU's own
+float32 multiply-add, several times faster:
+
+1. ``find_anchors`` finds each group's largest exponent, and makes a float so large that its last place is the unit
+   to which the chip rounds that group's products. This *anchor* serves all phases.
+2. ``sum_groups`` adds one phase's products to the anchor. The CPU rounds each of them as the chip would, and the
+   group's sum appears as an integer in the lowest bits.
+3. ``add_groups`` adds both groups' sums to the accumulator.
+
+Operands are first split, one tile of the inner dimension at a time, into four *planes*: the high slice, the low
+slice scaled up to the high one's size, the exponents, and the value.
 """
+
+import functools
 
 from ttport.emulator.chip import fpu
 from ttport.emulator.chip.formats import (
-    INFINITY,
+    BIAS,
+    FACE,
+    FRACTION_BITS,
+    HIDDEN_BIT,
+    JUST_UNDER_HALF,
     SIGN,
     TILE,
     DataType,
     exponent,
+    is_zero_or_subnormal,
+    negated,
     pack,
     pack_and_add,
+    precision_mask,
     unpack,
 )
 from ttport.emulator.chip.lanes import (
     WIDTH,
     Lanes,
-    Word,
     fadd,
     fma,
     fmul,
@@ -28,121 +47,176 @@ from ttport.emulator.chip.lanes import (
     to_int,
     where,
 )
+from ttport.emulator.chip.tracing import Word
 
-ROWS, COLUMNS = 2, 16
-GROUP = 8  # products that share an exponent; a step takes two groups
-HIGH, LOW, EXPONENTS, VALUES = range(4)
-LEFT_PLANE, RIGHT_PLANE = TILE, TILE * COLUMNS  # values in one plane of a split row, and of a split panel
-LEFT_ROW = 4 * LEFT_PLANE
+ROWS, COLUMNS = 2, 16  # of a block
+GROUP = 8  # products that are rounded to one unit and summed, before they meet the accumulator
+GROUPS_PER_FACE = FACE // GROUP
 
-# Exponents are coded so that the sum of two codes tells a zero product, a normal one and an overflow apart.
-_NONZERO, _HUGE = 512, 4096
-_CODE_OFFSET = 2 * _NONZERO + 127  # from a sum of codes to the product's biased exponent
+PLANES = 4
+HIGH, LOW, EXPONENTS, VALUES = range(PLANES)
+LEFT_PLANE = TILE  # values in one plane of a split row
+RIGHT_PLANE = TILE * COLUMNS  # values in one plane of a split panel: the columns of one block
+LEFT_ROW = PLANES * LEFT_PLANE
+
+# A product of slices has 12 bits. This factor moves it outwards by less than the last of them, so that float32's
+# ties-to-even rounds its ties away from zero.
+_TIE_BREAKER = 1 + 2.0 ** -(fpu.LEFT_BITS + fpu.RIGHT_BITS + 1)
+
+# An operand's exponent is coded in 16 bits, so that the sum of two codes tells three kinds of product apart:
+# one with zero stays below _LIVE, a normal one has that bit set, and one with a huge operand exceeds them all.
+_CODE_BITS = 16
+_NONZERO = 512  # added to the exponent of any operand but zero
 _LIVE = 2 * _NONZERO
-_ZERO_GROUP_EXPONENT = 36
-# The float32 tricks below hold while every group's exponent is within 48..220, which is 2**-79 to 2**93.
-SMALLEST_SAFE, LARGEST_SAFE = 48 + _CODE_OFFSET - _LIVE, 220 + _CODE_OFFSET
+_HUGE_EXPONENT, _HUGE_CODE = 250, 4096  # an operand near the end of float32's range, or past it
+_CODE_OFFSET = _LIVE + BIAS  # from a product's biased exponent to its sum of codes
 
-
-def _exponent_codes(x: Lanes) -> Lanes:
-    return where(x & INFINITY == 0, 0, where(exponent(x) >= 250, _HUGE, exponent(x) + _NONZERO))
-
-
-def _slices(x: Lanes, high_bits: int, all_bits: int) -> tuple[Lanes, Lanes]:
-    high = x & (-1 << 24 - high_bits)
-    return high, fmul(fadd(x & (-1 << 24 - all_bits), high ^ SIGN), float(1 << high_bits))
+# The fast steps are right while every group's biased exponent is within these, which are 2**-79 and 2**93.
+_SMALLEST_EXPONENT, _LARGEST_EXPONENT = 48, 220
+# The same limits, as ``find_anchors`` records the extremes.
+SMALLEST_SAFE = (_SMALLEST_EXPONENT + _CODE_OFFSET) ^ _LIVE
+LARGEST_SAFE = _LARGEST_EXPONENT + _CODE_OFFSET
+# For a group of zeros: the lowest exponent at which the accumulator's unit is a normal float32 in every phase.
+_EMPTY_GROUP_EXPONENT = 1 + FRACTION_BITS + fpu.phase_shift(fpu.PHASES - 1)
 
 
 def split_left(planes: Word, *groups: Word) -> None:
-    """Split one row's tile, which lies at four addresses."""
+    """The unpacker filling SrcB: split one row's tile, whose four groups lie at four addresses."""
     x = unpack(planes.join([group.read(0, GROUP) for group in groups]))
-    for plane, part in zip((HIGH, LOW), _slices(x, fpu.LEFT_BITS, 11), strict=True):
-        # Just above 1, so that float32's ties-to-even rounds each product's ties away from zero.
-        planes.store(plane * LEFT_PLANE, fmul(part, 1 + 2.0**-13))
-    codes = _exponent_codes(x)
-    planes.store(EXPONENTS * LEFT_PLANE, codes | codes.shuffled([lane ^ GROUP for lane in range(WIDTH)]) << 16)
+    high, low = _slices(x, fpu.LEFT_BITS, fpu.LEFT_PRECISION)
+    planes.store(HIGH * LEFT_PLANE, fmul(high, _TIE_BREAKER))
+    planes.store(LOW * LEFT_PLANE, fmul(low, _TIE_BREAKER))
+    planes.store(EXPONENTS * LEFT_PLANE, _paired_codes(x, GROUP))
     planes.store(VALUES * LEFT_PLANE, x)
 
 
 def split_right(planes: Word, seen: Word, first: Word, second: Word) -> None:
-    """Split 16 columns of two rows that hold the same place in their groups. ``seen`` gathers their set bits."""
+    """The unpacker filling SrcA: split 16 columns of two rows that hold the same place in a face's two groups.
+
+    ``seen`` gathers their set bits.
+    """
     x = unpack(planes.join([first.read(0, COLUMNS), second.read(0, COLUMNS)]))
     seen.store(0, seen.load() | x)
-    high, low = _slices(x, fpu.RIGHT_BITS, 10)
+    high, low = _slices(x, fpu.RIGHT_BITS, fpu.RIGHT_PRECISION)
     for plane, part in ((HIGH, high), (LOW, low), (VALUES, x)):
-        planes.store(plane * RIGHT_PLANE, part, 0, COLUMNS)
-        planes.store(plane * RIGHT_PLANE + GROUP * COLUMNS, part, COLUMNS, COLUMNS)
-    codes = _exponent_codes(x)
-    paired = codes | codes.shuffled([lane ^ COLUMNS for lane in range(WIDTH)]) << 16
-    planes.store(EXPONENTS * RIGHT_PLANE, paired, 0, COLUMNS)
+        planes.store(plane * RIGHT_PLANE, part, first=0, count=COLUMNS)
+        planes.store(plane * RIGHT_PLANE + GROUP * COLUMNS, part, first=COLUMNS, count=COLUMNS)
+    planes.store(EXPONENTS * RIGHT_PLANE, _paired_codes(x, COLUMNS), first=0, count=COLUMNS)
+
+
+def _slices(x: Lanes, high_bits: int, precision: int) -> tuple[Lanes, Lanes]:
+    """The high slice, and the low one scaled up to its size."""
+    high = x & precision_mask(high_bits)
+    both = x & precision_mask(precision)
+    low = fadd(both, negated(high))
+    return high, fmul(low, 2.0**high_bits)
+
+
+def _paired_codes(x: Lanes, to_other_group: int) -> Lanes:
+    """Each exponent's code, and above it that of the lane which has the same place in the face's other group."""
+    codes = where(exponent(x) >= _HUGE_EXPONENT, _HUGE_CODE, exponent(x) + _NONZERO)
+    codes = where(is_zero_or_subnormal(x), 0, codes)
+    return codes | (codes.swapped(to_other_group) << _CODE_BITS)
+
+
+def _for_both_groups(code: int) -> int:
+    return code | (code << _CODE_BITS)
+
+
+def _operands(left: Word, right: Word, inner: int) -> tuple[Lanes, Lanes]:
+    """What each value of a block multiplies at one place of the inner dimension."""
+    of_rows = left.join([left.read(row * LEFT_ROW + inner, 1) for row in range(ROWS)])
+    of_columns = right.load(inner * COLUMNS, COLUMNS)
+    return of_rows, of_columns
+
+
+def find_anchors(anchors: Word, extremes: Word, left: Word, right: Word) -> None:
+    """MVMUL's search for each group's largest exponent ``e``. The group's anchor is ``1.5 * 2**(e + 13)``.
+
+    A float32 sum that starts there rounds each product to ``2**(e - 10)``, as the chip does. ``left`` and ``right``
+    point into the exponent planes. ``extremes`` gathers the smallest exponents, and after them the largest.
+    """
+    product_codes = []
+    for inner in range(GROUP):
+        left_codes, right_codes = _operands(left, right, inner)
+        product_codes.append(left_codes + right_codes)
+    top = functools.reduce(maximum_of_halves, product_codes)
+
+    empty_groups_last = top ^ _for_both_groups(_LIVE)
+    extremes.store(0, minimum_of_halves(extremes.load(0), empty_groups_last))
+    extremes.store(WIDTH, maximum_of_halves(extremes.load(WIDTH), top))
+
+    top = maximum_of_halves(top, _for_both_groups(_EMPTY_GROUP_EXPONENT + _CODE_OFFSET))
+    anchors.store(0, _anchor(top))
+    anchors.store(WIDTH, _anchor(top >> _CODE_BITS))
+
+
+def _anchor(codes: Lanes) -> Lanes:
+    """For the lower of a lane's two codes: the upper one is shifted out."""
+    to_exponent = (fpu.FINER_BITS - _CODE_OFFSET) << FRACTION_BITS
+    and_a_half = HIDDEN_BIT >> 1  # so that a negative sum stays in the same binade
+    return (codes << FRACTION_BITS) + (to_exponent + and_a_half)
+
+
+def sum_groups(sums: Word, anchors: Word, left: Word, right: Word) -> None:
+    """MVMUL's multipliers and ``fpu.group_sum``, for both groups. ``left`` and ``right`` point into slice planes."""
+    first, second = anchors.load(0), anchors.load(WIDTH)
+    for inner in range(GROUP):
+        first = fma(*_operands(left, right, inner), first)
+        second = fma(*_operands(left, right, GROUP + inner), second)
+    sums.store(0, first)
+    sums.store(WIDTH, second)
+
+
+def add_groups(total: Word, sums: Word, phase_shift: Word, *, into: fpu.Accumulator) -> None:
+    """MVMUL's last stage: ``fpu.accumulate`` for anchored sums, in float32 where that is shorter."""
+    anchored_sums = [sums.load(0), sums.load(WIDTH)]
+    held = total.load()
+
+    # Exponents are compared on the anchors' scale, which lies this far above the true one.
+    offset = phase_shift.number() + fpu.FINER_BITS
+    exponents = [anchored >> FRACTION_BITS for anchored in anchored_sums]
+    top = maximum(maximum(*exponents), exponent(held) + offset)
+
+    # Two powers of two: the accumulator's unit and its inverse, whose biased exponents add up to twice the bias.
+    per_unit = (offset + (2 * BIAS + into.guard_bits) - top) << FRACTION_BITS
+    unit = ((2 * BIAS) << FRACTION_BITS) - per_unit
+
+    away_from_zero = (held & SIGN) | JUST_UNDER_HALF
+    units = to_int(fma(held, per_unit, away_from_zero))
+    for anchored, group_exponent in zip(anchored_sums, exponents, strict=True):
+        units += fpu.align(anchored, top - group_exponent, into)  # which drops the anchor's own bits
+    total.store(0, fmul(fpu.round_units(units, into), unit))
+
+
+def multiply_add_any_range(total: Word, phase: Word, left: Word, right: Word, *, into: fpu.Accumulator) -> None:
+    """A whole MVMUL, in integers. ``left`` and ``right`` point into the value planes."""
+    products = [fpu.product(*_operands(left, right, inner), phase.number()) for inner in range(FACE)]
+    groups = [fpu.group_sum(products[:GROUP]), fpu.group_sum(products[GROUP:])]
+    total.store(0, fpu.accumulate(total.load(), groups, into))
+
+
+def spill(total: Word, stored: Word, *, dtype: DataType) -> None:
+    """The packer emptying the accumulator onto the stored sum, which is zero unless the packer accumulates."""
+    if dtype.is_block:
+        stored.store(0, pack(total.load(), dtype))
+    else:
+        stored.store(0, pack_and_add(stored.load(), total.load(), dtype))
+    clear(total)
+
+
+def reload(total: Word, stored: Word, kept_bits: Word) -> None:
+    """The unpacker bringing the stored sum back to the accumulator."""
+    total.store(0, stored.load() & kept_bits.number())
+    clear(stored)
 
 
 def clear(block: Word) -> None:
     block.store(0, block.number().filled(0))
 
 
-def _pair(left: Word, right: Word, k: int) -> tuple[Lanes, Lanes]:
-    return left.join([left.read(row * LEFT_ROW + k, 1) for row in range(ROWS)]), right.load(k * COLUMNS, COLUMNS)
-
-
-def find_anchors(anchors: Word, extremes: Word, left: Word, right: Word) -> None:
-    """Find both groups' exponents ``e``, side by side in 16 bits each, and store ``1.5 * 2**(e + 13)`` for each.
-
-    A float32 sum that starts at that anchor rounds each product to ``2**(e - 10)``, as the chip does.
-    """
-    sums = [a + b for a, b in (_pair(left, right, k) for k in range(GROUP))]
-    top = sums[0]
-    for codes in sums[1:]:
-        top = maximum_of_halves(top, codes)
-    # Flipping the live bit moves the groups without any product above all others.
-    extremes.store(0, minimum_of_halves(extremes.load(0), top ^ (_LIVE << 16 | _LIVE)))
-    extremes.store(WIDTH, maximum_of_halves(extremes.load(WIDTH), top))
-    top = maximum_of_halves(top, (_CODE_OFFSET + _ZERO_GROUP_EXPONENT) * 0x10001)
-    for group, codes in enumerate((top, top >> 16)):
-        anchors.store(group * WIDTH, (codes << 23) + ((13 - _CODE_OFFSET << 23) + (1 << 22)))
-
-
-def sum_groups(sums: Word, anchors: Word, left: Word, right: Word) -> None:
-    """One phase of two groups of products. ``left`` and ``right`` point into that phase's planes."""
-    running = [anchors.load(0), anchors.load(WIDTH)]
-    for k in range(GROUP):
-        running = [fma(*_pair(left, right, group * GROUP + k), running[group]) for group in (0, 1)]
-    sums.store(0, running[0])
-    sums.store(WIDTH, running[1])
-
-
-def add_groups(total: Word, sums: Word, shift: Word, *, into: fpu.Accumulator) -> None:
-    """``fpu.accumulate`` for anchored sums, in float32 where that is shorter."""
-    anchored, held = [sums.load(0), sums.load(WIDTH)], total.load()
-    offset = shift.number() + 13  # from true exponents to the anchors'
-    exponents = [s >> 23 for s in anchored]
-    top = maximum(maximum(*exponents), exponent(held) + offset)
-    to_units = (offset + (2 * 127 + into.guard_bits) - top) << 23
-    units = to_int(fma(held, to_units, held & SIGN | 0.49999997))
-    for s, e in zip(anchored, exponents, strict=True):
-        units += fpu.align(s << 14, top - e, into)  # the anchor's own bits fall off the top
-    total.store(0, fmul(fpu.round_units(units, into), (2 * 127 << 23) - to_units))
-
-
-def multiply_add_anywhere(total: Word, phase: Word, left: Word, right: Word, *, into: fpu.Accumulator) -> None:
-    """Both steps on any range of values, several times slower. ``left`` and ``right`` point into the value planes."""
-    products = [fpu.product(*_pair(left, right, k), phase.number()) for k in range(2 * GROUP)]
-    groups = [fpu.group_sum(products[:GROUP]), fpu.group_sum(products[GROUP:])]
-    total.store(0, fpu.accumulate(total.load(), groups, into))
-
-
-def spill(total: Word, stored: Word, *, dtype: DataType) -> None:
-    """Add the accumulator to the stored sum, which is zero unless the packer accumulates."""
-    stored.store(0, pack(total.load(), dtype) if dtype.is_block else pack_and_add(stored.load(), total.load(), dtype))
-    clear(total)
-
-
-def reload(total: Word, stored: Word, kept_bits: Word) -> None:
-    total.store(0, stored.load() & kept_bits.number())
-    clear(stored)
-
-
 def write(total: Word, first_row: Word, second_row: Word) -> None:
+    """Copy a finished block to its two rows of the output."""
     block = total.load()
-    first_row.store(0, block, 0, COLUMNS)
-    second_row.store(0, block, COLUMNS, COLUMNS)
+    first_row.store(0, block, first=0, count=COLUMNS)
+    second_row.store(0, block, first=COLUMNS, count=COLUMNS)

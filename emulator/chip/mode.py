@@ -14,14 +14,14 @@ class Math:
     """A compute config on one platform: all that the arithmetic of a kernel depends on."""
 
     arithmetic: Arithmetic
-    phases: int
-    fp32: bool
-    approximate: bool = False
-    packer_adds: bool = False
+    phases: int  # math_fidelity: 1 for LoFi, up to 4 for HiFi4
+    fp32: bool  # fp32_dest_acc_en
+    approximate: bool = False  # math_approx_mode
+    packer_adds: bool = False  # packer_l1_acc
 
     @property
     def accumulator(self) -> fpu.Accumulator:
-        return fpu.Accumulator(self.fp32, self.fp32 and self.arithmetic.wormhole)
+        return fpu.Accumulator(self.fp32, misreads_minus_one=self.fp32 and self.arithmetic.wormhole)
 
     @property
     def vector_unit(self) -> VectorUnit:
@@ -39,8 +39,10 @@ def cut_to_bf16(x: Lanes) -> Lanes:
 
 
 def multiplied(a: Lanes, b: Lanes, math: Math, dtype: DataType) -> Lanes:
+    """ELWMUL, and the packer writing its result to memory."""
     return pack(fpu.multiply(a, b, math.phases, math.accumulator), dtype)
 
 
 def added(a: Lanes, b: Lanes, math: Math, dtype: DataType) -> Lanes:
+    """ELWADD, and the packer writing its result to memory."""
     return pack(fpu.add(a, b, math.accumulator), dtype)
