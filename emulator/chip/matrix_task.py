@@ -67,7 +67,7 @@ class _Strip(NamedTuple):
     blocks: int
 
 
-_StripLoop = Callable[[_Strip, int, int], None]
+_StripLoop = Callable[[_Strip, range, int], None]
 
 _per_thread = threading.local()
 
@@ -143,7 +143,7 @@ def _task(
         for panel in range(panels):
             source = right + tile * TILE * row_bytes + panel * COLUMNS * LANE_BYTES
             live_faces = _split_right_tile(scratch, base, source, row_bytes)
-            if not live_faces:
+            if len(live_faces) == 0:
                 continue
             if not left_is_split:
                 _split_left_tile(base, left, starts, groups, tile)
@@ -175,12 +175,10 @@ def _fast_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
     add_groups = traced(functools.partial(steps.add_groups, into=accumulator))
 
     @inlined
-    def multiply_strip(strip: _Strip, live_faces: int, phases: int) -> None:
+    def multiply_strip(strip: _Strip, live_faces: range, phases: int) -> None:
         """One tile's MVMULs for a strip."""
         sums = strip.base + _SUMS
-        for face in range(_FACES):
-            if not live_faces & (1 << face):
-                continue
+        for face in live_faces:
             anchors = strip.base + _ANCHORS + face * _SUMS_BYTES
             left, right = _faces(strip, face, steps.EXPONENTS, steps.EXPONENTS)
             for block in range(strip.blocks):
@@ -190,9 +188,7 @@ def _fast_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
         for phase in range(phases):
             left_slice, right_slice = phase >> 1, phase & 1  # each is the plane HIGH or LOW
             shift = _phase_shift(phase)
-            for face in range(_FACES):
-                if not live_faces & (1 << face):
-                    continue
+            for face in live_faces:
                 anchors = strip.base + _ANCHORS + face * _SUMS_BYTES
                 left, right = _faces(strip, face, left_slice, right_slice)
                 for block in range(strip.blocks):
@@ -208,12 +204,10 @@ def _any_range_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
     multiply_add = traced(functools.partial(steps.multiply_add_any_range, into=accumulator))
 
     @inlined
-    def multiply_strip(strip: _Strip, live_faces: int, phases: int) -> None:
+    def multiply_strip(strip: _Strip, live_faces: range, phases: int) -> None:
         """One tile's MVMULs for a strip."""
         for phase in range(phases):
-            for face in range(_FACES):
-                if not live_faces & (1 << face):
-                    continue
+            for face in live_faces:
                 left, right = _faces(strip, face, steps.VALUES, steps.VALUES)
                 for block in range(strip.blocks):
                     multiply_add(strip.totals + block * _BLOCK_BYTES, phase, left + block * _LEFT_BLOCK_BYTES, right)
@@ -230,12 +224,12 @@ def _faces(strip: _Strip, face: int, left_plane: int, right_plane: int) -> tuple
 
 
 @inlined
-def _split_right_tile(scratch: np.ndarray, base: int, source: int, row_bytes: int) -> int:
-    """Split one panel's tile, and return a bit for each face that is not all zeros.
+def _split_right_tile(scratch: np.ndarray, base: int, source: int, row_bytes: int) -> range:
+    """Split one panel's tile, and return those of its two faces that are not all zeros.
 
     A face of zeros leaves every sum as it is, and grouped convolutions are mostly such faces.
     """
-    live_faces = 0
+    first_live, stop = _FACES, 0
     for face in range(_FACES):
         _clear(base + _SEEN)
         for row in range(face * FACE, face * FACE + GROUP):
@@ -245,8 +239,9 @@ def _split_right_tile(scratch: np.ndarray, base: int, source: int, row_bytes: in
         for index in range(_CODES_PER_BLOCK):
             seen |= scratch[_SEEN // _CODE_BYTES + index]
         if seen:
-            live_faces |= 1 << face
-    return live_faces
+            first_live = min(first_live, face)
+            stop = face + 1
+    return range(first_live, stop)
 
 
 @inlined
