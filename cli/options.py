@@ -11,7 +11,7 @@ from ttport.rules.platforms import CHIPS, DEFAULT_ARCH, DEFAULT_RELEASE
 Model = Annotated[str, Argument(help=f"{', '.join(PORTS)}, or your port's module or file.", show_default=False)]
 Images = Annotated[list[Path] | None, Argument(help="Photos, or folders of them. Default: a bundled portrait.")]
 Photo = Annotated[Path | None, Option(help="The photo to run. Default: a bundled portrait.")]
-Target = Annotated[str | None, Option(help="emulator, mock, sim or card. Default: a card if present, else emulator.")]
+Target = Annotated[str | None, Option(help="emulator, shadow, mock, sim or card. Default: a card, else emulator.")]
 Arch = Annotated[str | None, Option(help=f"{' or '.join(CHIPS)}. Default: the card's, else {DEFAULT_ARCH}.")]
 Board = Annotated[
     str | None, Option(help="p100, p150, p300, n150 or n300. Default: the card's, else p150, or n150 for wormhole.")

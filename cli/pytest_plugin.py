@@ -4,8 +4,10 @@ Only ``--tt-target`` changes anything else: ``import ttnn`` then gives that targ
 """
 
 import argparse
+import importlib.util
 import sys
 from collections.abc import Generator, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import pytest
@@ -24,12 +26,13 @@ _METAL_ARCHS = {"wormhole": "wormhole_b0"}
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("ttport")
-    group.addoption("--tt-target", help="emulator, mock, sim or card: what ttnn and the device fixtures run on")
+    group.addoption("--tt-target", help="emulator, shadow, mock, sim or card: what ttnn and the fixtures run on")
     group.addoption(_OUR_ARCH, metavar="ARCH", help=f"or {_ARCH}: blackhole or wormhole")
     group.addoption("--tt-board", help="p100, p150, p300, n150 or n300")
     group.addoption("--tt-grid", help="the compute cores, such as 8x7, if they are not the board's usual ones")
     group.addoption("--tt-device-id", type=int, default=0, help="which card to open, if there are several")
     group.addoption("--tt-release", help="the ttnn release to emulate")
+    group.addoption("--tt-golden", action="store_true", help="on shadow, let golden functions stand in for missing ops")
     group.addoption("--tt-chips", type=int, default=1, help="how many chips the mock device or the simulator has")
 
 
@@ -38,16 +41,26 @@ def _chosen(options: argparse.Namespace) -> "Target":
 
     ours = {theirs: name for name, theirs in _METAL_ARCHS.items()}
     arch = ours.get(options.ttport_arch, options.ttport_arch)
-    return resolve(options.tt_target, arch, options.tt_release, options.tt_board, options.tt_grid, options.tt_device_id)
+    board, grid = options.tt_board, options.tt_grid
+    target = resolve(options.tt_target, arch, options.tt_release, board, grid, options.tt_device_id)
+    return target.with_golden() if options.tt_golden else target
 
 
 def _provide_ttnn(options: argparse.Namespace) -> None:
     from ttport.targets.scripts import provide_ttnn
 
     try:
-        provide_ttnn(_chosen(options), options.tt_chips)
+        ttnn = provide_ttnn(_chosen(options), options.tt_chips)
     except TTPortError as error:
         raise pytest.UsageError(str(error)) from None
+    if importlib.util.find_spec("ttnn.database") is None:  # tests/ttnn/conftest.py needs it, and the wheels lack it
+        database = sys.modules["ttnn.database"] = ModuleType("ttnn.database")
+        vars(database)["SQLITE_CONNECTION"] = None
+        vars(ttnn)["database"] = database
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    return [f"ttport: {_chosen(config.option)}"] if config.option.tt_target else []
 
 
 def _with_our_arch(word: str) -> str:

@@ -1,12 +1,14 @@
 """The way of a call through the emulator: options, chips, rules, outputs, and its event."""
 
 import functools
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ttport.emulator.choices import Choices, following
+from ttport.emulator.conform import conformed
 from ttport.emulator.device import Device
 from ttport.emulator.events import EVENTS, collecting_inexact, report_inexact
 from ttport.emulator.guards import require, require_modelled, warn_inexact
@@ -24,22 +26,28 @@ def public(entry: Op) -> Callable[..., Any]:
     """The op as users call it."""
 
     def call(*positional: object, **named: object) -> Any:
-        queues = [named.pop(name) for name in QUEUE_OPTIONS if name in named and name not in entry.defaults]
-        arguments = entry.bind(positional, named)
-        _check_options(entry, arguments, named.keys(), queues)
-        return run(entry, arguments)
+        return run(entry, checked_arguments(entry, positional, named))
 
     call.__name__ = call.__qualname__ = entry.name
     call.__doc__ = entry.function.__doc__
     return call
 
 
-def run(entry: Op, arguments: Arguments) -> Any:
-    """Call an op with bound arguments."""
+def checked_arguments(entry: Op, positional: Sequence[object], named: dict[str, object]) -> Arguments:
+    queues = [named.pop(name) for name in QUEUE_OPTIONS if name in named and name not in entry.defaults]
+    arguments = entry.bind(positional, named)
+    _check_options(entry, arguments, named.keys(), queues)
+    return arguments
+
+
+def run(entry: Op, arguments: Arguments, choices: Choices | None = None) -> Any:
+    """Call an op with bound arguments, and with real ttnn's choices for it if there are any."""
     device = _device_in(arguments)
-    call = Call(entry.name, arguments, None, device.platform if device else None, read_padded=_padded_values)
+    call = Call(
+        entry.name, arguments, None, device.platform if device else None, read_padded=_padded_values, choices=choices
+    )
     try:
-        with collecting_inexact() as found:
+        with collecting_inexact() as found, following(choices):
             result = _on_one_chip(entry, call) if entry.whole_mesh else _on_each_chip(entry, call)
     except RefusedError as error:
         raise RefusedError(f"ttnn.{entry.name}: {error}") from None
@@ -48,7 +56,7 @@ def run(entry: Op, arguments: Arguments) -> Any:
         report_inexact(warning)
     if EVENTS.listeners:
         EVENTS.report(replace(call, result=result, inexact=inexact))
-    if entry.frees and entry.frees(call):
+    if entry.frees and not choices and entry.frees(call):  # real ttnn shows what it frees
         call.input.deallocate(force=True)
     return result
 
@@ -110,6 +118,8 @@ def _on_one_chip(entry: Op, call: Call) -> Any:
         modelled["dtype"] = modelled["dtype"] or destination.dtype
     try:
         result = entry.function(**modelled)
+        if isinstance(call.choices, Choices) and not entry.whole_mesh:
+            result = conformed(result, call.arguments, call.choices)
     except NotModelledError:
         _enforce_rules(entry, call)  # a defect is the more useful thing to know
         raise

@@ -1,5 +1,6 @@
 """How an op says that it cannot give the device's bits."""
 
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.events import report_inexact
 from ttport.rules.errors import InexactWarning, NotModelledError, RefusedError
 
@@ -23,6 +24,11 @@ def warn_inexact(what: str) -> None:
 def warn_unless_exact(condition: object, what: str) -> None:
     if not condition:
         warn_inexact(what)
+
+
+def warn_unless_vetted(what: str) -> None:
+    """For a form that ttnn may refuse or place otherwise. On shadow, real ttnn has already said."""
+    warn_unless_exact(ttnn_choices(), what)
 
 
 def axis_of(dim: int, rank: int) -> int:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from typing_extensions import Self
 
 from ttport.emulator.chip.formats import TILE, DataType
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import Layout, StorageType
 from ttport.emulator.device import Device
 from ttport.emulator.guards import require, require_modelled
@@ -76,7 +77,7 @@ def _as_method(name: str) -> Callable[..., Any]:
 
 
 @dataclass(eq=False)
-class _Buffer:
+class Buffer:
     """A tensor's memory, which its views share."""
 
     data: np.ndarray | None  # the values with their tile padding, in row order; None once it is freed
@@ -93,7 +94,7 @@ class Tensor:
     layout: Layout
     _device: Device | None
     _memory_config: MemoryConfig
-    _buffer: _Buffer
+    buffer: Buffer
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         """ttnn's forms: from a torch tensor, or from a flat list and a shape."""
@@ -116,16 +117,17 @@ class Tensor:
         self.shape, self.dtype, self.layout = Shape(map(int, shape)), dtype, layout
         self._device, self._memory_config = device, memory_config or DRAM_MEMORY_CONFIG
         data = data.reshape(padded_shape(shape, layout))
-        self._buffer = _Buffer(data)
-        self._memory_config.check_fits(data.shape, TILE if layout is Layout.TILE else 1)
+        self.buffer = Buffer(data)
+        if self._memory_config.shard_spec and not ttnn_choices():
+            self._memory_config.check_fits(data.shape, TILE if layout is Layout.TILE else 1)
         return self
 
     @property
     def data(self) -> np.ndarray:
-        data = self._buffer.data
+        data = self.buffer.data
         if data is None:
             raise RefusedError("the tensor was deallocated")
-        return data.reshape(padded_shape(self.shape, self.layout)) if self._buffer.sharers else data
+        return data.reshape(padded_shape(self.shape, self.layout)) if self.buffer.sharers else data
 
     @property
     def values(self) -> np.ndarray:
@@ -166,18 +168,18 @@ class Tensor:
         if memory_config not in (None, self._memory_config):
             return self.like(self.data, shape, memory_config=memory_config)
         view = self.like(self.data, shape, memory_config=self._memory_config)
-        live = [sharer for sharer in self._buffer.sharers if sharer() is not None] or [weakref.ref(self)]
-        self._buffer.sharers = [*live, weakref.ref(view)]
-        view._buffer = self._buffer
+        live = [sharer for sharer in self.buffer.sharers if sharer() is not None] or [weakref.ref(self)]
+        self.buffer.sharers = [*live, weakref.ref(view)]
+        view.buffer = self.buffer
         return view
 
     def take(self, source: "Tensor") -> None:
         """Write another tensor's values, of the same shape and format, into this one."""
-        self._buffer.data = source.data
+        self.buffer.data = source.data
 
     def overwrite(self, values: np.ndarray, fill: float = 0) -> None:
         """Give this tensor and its views other values."""
-        self._buffer.data = with_padding(values.astype(self.dtype.storage), self.layout, fill)
+        self.buffer.data = with_padding(values.astype(self.dtype.storage), self.layout, fill)
 
     @property
     def padded_shape(self) -> Shape:
@@ -196,13 +198,13 @@ class Tensor:
         return self._memory_config.is_sharded()
 
     def is_allocated(self) -> bool:
-        return self._buffer.data is not None
+        return self.buffer.data is not None
 
     def deallocate(self, force: bool = False) -> None:
         """Unless it is forced, a buffer that another view still uses is kept."""
-        is_shared = sum(sharer() is not None for sharer in self._buffer.sharers) > 1
+        is_shared = sum(sharer() is not None for sharer in self.buffer.sharers) > 1
         if self._device is not None and (force or not is_shared):
-            self._buffer.data = None
+            self.buffer.data = None
 
     def to(self, where: Layout | Device, memory_config: MemoryConfig | None = None) -> "Tensor":
         return _op("to_layout" if isinstance(where, Layout) else "to_device")(self, where, memory_config=memory_config)
@@ -288,6 +290,10 @@ def _from_list(
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
     return _from_array(np.reshape(data, tuple(shape)), data_type, device, layout, memory_config)
+
+
+class Opaque(Tensor):
+    """Laid out for one op, in a way that differs from ttnn's and that nothing else reads."""
 
 
 class MeshTensor(Tensor):

@@ -2,8 +2,10 @@
 
 import weakref
 from dataclasses import dataclass, field
+from typing import cast
 
 from ttport.emulator import dispatch
+from ttport.emulator.choices import Choices
 from ttport.emulator.device import Device
 from ttport.emulator.events import EVENTS
 from ttport.emulator.guards import require
@@ -25,6 +27,7 @@ class _Step:
     entry: Op
     arguments: Arguments  # with slots in place of earlier results
     results: list[_Slot]
+    choices: Choices | None
 
 
 def _crosses_to_or_from_the_host(call: Call) -> bool:
@@ -51,7 +54,7 @@ class Trace:
         results = [self._new(tensor) for tensor in find_nested(call.result, Tensor)]
         for slot in (*find_nested(arguments, _Slot), *results):
             self.last_use[slot] = len(self.steps)
-        self.steps.append(_Step(OPS[call.op], arguments, results))
+        self.steps.append(_Step(OPS[call.op], arguments, results, cast(Choices | None, call.choices)))
 
     def _known(self, tensor: Tensor) -> _Slot | Tensor:
         slot = self._slots.get(id(tensor))
@@ -65,7 +68,7 @@ class Trace:
     def replay(self) -> None:
         values: dict[_Slot, Tensor] = {}
         for number, step in enumerate(self.steps):
-            result = dispatch.run(step.entry, map_nested(values.__getitem__, step.arguments, _Slot))
+            result = dispatch.run(step.entry, map_nested(values.__getitem__, step.arguments, _Slot), step.choices)
             for slot, tensor in zip(step.results, find_nested(result, Tensor), strict=True):
                 values[slot] = tensor
                 held = self.results[slot]()

@@ -34,6 +34,7 @@ class Call:
     platform: Platform | None  # None where the call touches no device
     inexact: tuple[InexactWarning, ...] = ()  # why the emulator's result may lack the device's bits
     read_padded: Callable[[Any], np.ndarray] | None = None  # a tensor's values with its padding, where they are at hand
+    choices: object = None  # on shadow, what ttnn chose for it
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]

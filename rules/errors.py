@@ -46,3 +46,8 @@ class InexactWarning(UserWarning):
 class UnverifiedWarning(InexactWarning):
     def __str__(self) -> str:
         return f"{self.what} is a user's own version, and is unverified"
+
+
+class GoldenWarning(UnverifiedWarning):
+    def __str__(self) -> str:
+        return f"{self.what} is computed by ttnn's golden function, and is unverified"

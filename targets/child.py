@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
@@ -20,7 +21,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from ttport.rules.errors import TTPortError
+from ttport.rules.errors import InexactWarning, TTPortError
 
 Item = TypeVar("Item")
 _Ending = tuple[Literal["end", "error"], Exception | None]  # a child's last message
@@ -93,7 +94,11 @@ def in_child(
                     raise item
                 if kind == "end":
                     return
-                if kind == "report" and report:
+                if kind == "inexact":
+                    from ttport.emulator.events import report_inexact
+
+                    report_inexact(item)
+                elif kind == "report" and report:
                     report(item)
                 else:
                     yield item
@@ -154,8 +159,14 @@ def _serve(
 
 def _send_items(sender: Connection, generate: Callable[[], Iterator[object]]) -> _Ending:
     try:
-        for item in generate():
-            sender.send(("item", item))
+        with warnings.catch_warnings(record=True) as issued:
+            warnings.simplefilter("always", InexactWarning)
+            for item in generate():
+                for warning in issued:
+                    if isinstance(warning.message, InexactWarning):  # on shadow; the rest of the output stays hidden
+                        sender.send(("inexact", warning.message))
+                issued.clear()
+                sender.send(("item", item))
     except (TTPortError, OSError) as error:
         return "error", error
     except Exception as error:

@@ -6,11 +6,12 @@ from types import ModuleType
 
 from ttport.rules.errors import TTPortError
 from ttport.rules.platforms import Platform
-from ttport.targets import card, emulator, mock, sim
+from ttport.targets import card, emulator, mock, shadow, sim
 from ttport.targets.protocols import Device, Owner, Tensor
+from ttport.targets.real import locate
 from ttport.targets.target import MissingPartError, Request, Target, close_with
 
-_KINDS: list[type[Target]] = [emulator.Emulator, mock.Mock, sim.Sim, card.Card]
+_KINDS: list[type[Target]] = [emulator.Emulator, shadow.Shadow, mock.Mock, sim.Sim, card.Card]
 TARGETS = {kind.name: kind for kind in _KINDS}
 
 
@@ -29,6 +30,13 @@ def resolve(
     if target not in TARGETS:
         raise TTPortError(f"unknown target {target!r}; choose from {', '.join(TARGETS)}")
     return TARGETS[target].resolve(request)
+
+
+def name_for_scripts(release: str | None) -> str | None:
+    """Others' code needs all of ttnn's API, so it gets shadow where that is ready and there is no card."""
+    if card.Card.is_present() or shadow.Shadow.missing(Platform().chip):
+        return None
+    return shadow.Shadow.name if release in (None, locate.installed_release()) else None
 
 
 def _default(request: Request) -> Target:

@@ -81,6 +81,10 @@ class Target(abc.ABC):
         """As ``alone``, on a board that no other worker of this machine has."""
         return self
 
+    def with_golden(self) -> Self:
+        """Let ttnn's golden functions stand in for arithmetic that the emulator lacks."""
+        raise TTPortError(f"golden functions are for the target shadow, not {self.name}")
+
     def with_values(self) -> Self:
         if not self.has_values:
             raise TTPortError(f"the {self.name} device computes no values; `ttport check` shows if ttnn accepts a port")

@@ -11,6 +11,7 @@ from ttport.emulator.chip.formats import BF16, FP32, SHARED_EXPONENT_RUN, TILE, 
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import (
     Conv2dConfig,
     Conv2dSliceConfig,
@@ -21,13 +22,13 @@ from ttport.emulator.configs import (
 )
 from ttport.emulator.device import Device
 from ttport.emulator.guards import require, require_modelled, warn_unless_exact
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, HEIGHT, L1_MEMORY_CONFIG, BufferType, MemoryConfig
+from ttport.emulator.memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG, BufferType, MemoryConfig
 from ttport.emulator.ops.conv_weights import PreparedWeights, prepared_bias, prepared_weights
 from ttport.emulator.ops.matmul import finish, linear, multiplied, partial_sums, uses_packer
 from ttport.emulator.ops.movement import moved, reshape, to_layout
 from ttport.emulator.ops.transfer import to_device
 from ttport.emulator.ops.unary import Activation
-from ttport.emulator.plans.conv import channel_alignment, default_math, plan_conv
+from ttport.emulator.plans.conv import block_of_pointwise, channel_alignment, default_math, likely_order, plan_conv
 from ttport.emulator.plans.conv_sharding import Formats, Problem
 from ttport.emulator.plans.matmul import MatmulPlan
 from ttport.emulator.plans.window import Window
@@ -174,7 +175,7 @@ def prepare_conv_weights(
     dtypes = Formats(input_dtype, config.weights_dtype or weight_tensor.dtype, output_dtype or input_dtype)
     channels, memory = (in_channels, out_channels, groups), input_memory_config
     problem = _problem(window, channels, dtypes, input_layout, memory, has_bias, compute_config, device.platform)
-    return prepared_weights(weight_tensor, problem, plan_conv(problem, config, slice_config).order, device)
+    return prepared_weights(weight_tensor, problem, likely_order(problem, config, slice_config), device)
 
 
 @op(kind="bookkeeping")
@@ -252,7 +253,7 @@ def conv_transpose2d(
         filters = filters.reshape(-1, *filters.shape[2:])
         weight = moved(weight, filters[..., ::-1, ::-1] if mirror_kernel else filters)
     what = "the sharding that ttnn picks for conv_transpose2d; give a shard_layout"
-    warn_unless_exact(conv_config and conv_config.shard_layout, what)
+    warn_unless_exact(ttnn_choices() or (conv_config and conv_config.shard_layout), what)
     return conv2d(
         input_tensor=moved(x, spread.reshape(1, 1, -1, x.shape[-1])),
         weight_tensor=weight,
@@ -312,14 +313,13 @@ def _as_patch(x: Lanes, dtype: DataType, cut: bool, precise: bool) -> Lanes:
 def _as_matmul(
     x: Tensor, weights: PreparedWeights, bias: Tensor | None, problem: Problem, config: Conv2dConfig
 ) -> Tensor:
-    layout = problem.memory.memory_layout if x.is_sharded() else config.shard_layout
-    warn_unless_exact(layout in (None, HEIGHT), "a block-sharded 1x1 convolution")
     left = to_layout(reshape(x, (1, 1, problem.window.pixels, problem.in_channels)), Layout.TILE)
     right = weights.like(weights.data, (1, 1, problem.in_channels, problem.out_channels))
     mode, dtype = problem.math, problem.dtypes.result
+    layout = problem.memory.memory_layout if x.is_sharded() else config.shard_layout
     if layout is None:  # ttnn leaves it to linear
         return linear(
             left, right, bias=bias, dtype=dtype, activation=config.activation, compute_kernel_config=config_of(mode)
         )
-    in_one_block = MatmulPlan(mode, weights.shape[2] // TILE, bias is not None, dtype, DRAM_MEMORY_CONFIG)
-    return multiplied(left, right, bias, Activation.of(config.activation), in_one_block)
+    plan = MatmulPlan(mode, block_of_pointwise(layout, left), bias is not None, dtype, DRAM_MEMORY_CONFIG)
+    return multiplied(left, right, bias, Activation.of(config.activation), plan)

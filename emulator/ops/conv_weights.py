@@ -4,24 +4,30 @@ import numpy as np
 
 from ttport.emulator.chip.formats import DataType
 from ttport.emulator.chip.matrix_steps import GROUP
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import Layout
 from ttport.emulator.device import Device
 from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.ops.transfer import converted, from_torch
 from ttport.emulator.plans.conv_sharding import Order, Problem
-from ttport.emulator.tensor import Tensor, whole_tiles
+from ttport.emulator.tensor import Opaque, Tensor, whole_tiles
 
 
-class PreparedWeights(Tensor):
+class PreparedWeights(Opaque):
     """The matrix that conv2d returns for later calls, whose rows are in one order of summing."""
 
     order: Order
+    source: Tensor | None = None  # kept on shadow, where the call itself tells the order
 
 
 def prepared_weights(weight: Tensor, problem: Problem, order: Order, device: Device) -> PreparedWeights:
     if weight.device() is not None:
         require_modelled(isinstance(weight, PreparedWeights), "conv2d with device weights that it did not prepare")
         assert isinstance(weight, PreparedWeights)
+        if weight.order != order and weight.source is not None:
+            again = prepared_weights(weight.source, problem, order, device)
+            weight.shape, weight.order = again.shape, order
+            weight.take(again)
         require_modelled(weight.order == order, "conv2d with weights that were prepared for another sharding")
         return weight
     dense = _dense(weight, problem, order.channels)
@@ -32,6 +38,8 @@ def prepared_weights(weight: Tensor, problem: Problem, order: Order, device: Dev
     dtype, shape = problem.dtypes.weights, (1, 1, len(data), problem.out_channels)
     result = PreparedWeights.of(converted(data, dtype), shape, dtype, Layout.TILE, device)
     result.order = order
+    if ttnn_choices():
+        result.source = weight
     return result
 
 
@@ -59,4 +67,5 @@ def prepared_bias(bias: Tensor, dtype: DataType, channels: int, device: Device) 
         return bias
     require(not bias.is_tiled, "a host bias needs ROW_MAJOR_LAYOUT")
     require(bias.shape == (1, 1, 1, channels), f"the bias must be [1, 1, 1, {channels}]")
-    return from_torch(bias.values, dtype, layout=Layout.TILE, device=device)
+    tiled = from_torch(bias.values, dtype, layout=Layout.TILE)
+    return Opaque.of(tiled.data, tiled.shape, dtype, Layout.TILE, device)

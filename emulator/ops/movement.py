@@ -11,8 +11,16 @@ import numpy as np
 from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import Layout, TileReshapeMapMode
-from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
+from ttport.emulator.guards import (
+    axis_of,
+    require,
+    require_modelled,
+    warn_inexact,
+    warn_unless_exact,
+    warn_unless_vetted,
+)
 from ttport.emulator.memory import (
     BLOCK,
     DRAM_MEMORY_CONFIG,
@@ -69,7 +77,7 @@ def to_layout(
 ) -> Tensor:
     if layout is tensor.layout:
         return tensor
-    if layout is Layout.TILE and tensor.is_sharded():
+    if layout is Layout.TILE and tensor.is_sharded() and not ttnn_choices():
         (memory_config or tensor.memory_config()).check_fits(padded_shape(tensor.shape, layout), TILE)
     if tensor.dtype.is_block:
         tensor = tensor.like(tensor.data, dtype=BF16)
@@ -127,7 +135,7 @@ def reshape(
     if _keeps_its_rows(x, sizes):
         return x.viewed(sizes, memory_config)
     if x.is_sharded() and x.memory_config().memory_layout is not HEIGHT:
-        warn_inexact("reshaping width or block shards, which ttnn may refuse")
+        warn_unless_vetted("reshaping width or block shards, which ttnn may refuse")
     fill = _LEFTOVER if pad_value is None and not x.dtype.is_block else pad_value or 0
     return moved(x, x.values.reshape(sizes), memory_config, fill)
 
@@ -244,7 +252,7 @@ def slice(
     if values.shape == x.shape:
         return x.viewed(x.shape, memory_config)
     if x.is_sharded() and not x.is_tiled:
-        warn_inexact("slicing row-major shards, which ttnn may refuse")
+        warn_unless_vetted("slicing row-major shards, which ttnn may refuse")
     if x.is_tiled and rank > 1 and max(steps) == 1 and not any(at % TILE for at in starts[-2:]) and pad_value is None:
         # Whole tiles are copied, so what was cut off stays behind as padding.
         spans = (builtins.slice(a, a + n) for a, n in zip(starts, padded_shape(values.shape, x.layout), strict=True))
@@ -290,8 +298,9 @@ def concat(
     if len(tensors) == 1:
         return first.viewed(first.shape, memory_config or DRAM_MEMORY_CONFIG)
     has_batch = axis < rank - 2 and math.prod(first.shape[:axis]) > 1
-    if first.is_sharded() and (has_batch or not all(map(_fills_known_shards, tensors))):
-        warn_inexact("concat of unknown or partly filled shards, which ttnn may refuse or join wrongly")
+    warn_unless_exact(not (first.is_sharded() and has_batch), "concat of a sharded batch along a leading dimension")
+    if first.is_sharded() and not all(map(_fills_known_shards, tensors)):
+        warn_unless_vetted("concat of unknown or partly filled shards, which ttnn may refuse or join wrongly")
     by_tensor = [np.split(x.values, groups, axis) for x in tensors]
     pieces = [parts[group] for group in range(groups) for parts in by_tensor]
     result = moved(first, np.concatenate(pieces, axis), memory_config or DRAM_MEMORY_CONFIG)
@@ -335,7 +344,7 @@ def pad(
     keeps_shards = x.is_sharded() and not any(widths[-1])
     memory_config = memory_config or (x.memory_config() if keeps_shards else None)
     if x.is_sharded() and (x.is_tiled or x.memory_config().memory_layout is not HEIGHT):
-        warn_inexact("padding other shards than row-major ones by height, which ttnn may refuse")
+        warn_unless_vetted("padding other shards than row-major ones by height, which ttnn may refuse")
     fill = as_stored(value, x.dtype)
     return moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
 

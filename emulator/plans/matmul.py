@@ -5,13 +5,20 @@ from dataclasses import dataclass
 
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.mode import Math
-from ttport.emulator.configs import MatmulMultiCoreReuseMultiCastProgramConfig, MatmulMultiCoreReuseProgramConfig
+from ttport.emulator.choices import ttnn_choices
+from ttport.emulator.configs import (
+    MatmulMultiCoreReuseMultiCastProgramConfig,
+    MatmulMultiCoreReuseProgramConfig,
+    math_of,
+)
 from ttport.emulator.guards import require, warn_unless_exact
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, CoreGrid, MemoryConfig, sides_of
 from ttport.emulator.tensor import Tensor
 from ttport.rules.platforms import Platform
+from ttport.rules.tensors import shard_shape
 
-_NARROW_RATIO = 8  # past it, ttnn uses the cores as one line
+_NARROW_RATIO = 8
+_MOST_TILES_ON_A_GRID = 4  # in a block, where a core grid is given
 _ACCUMULATOR_TILES = {True: 4, False: 8}  # by whether it is float32
 
 
@@ -50,17 +57,44 @@ def plan_matmul(
     is_one_row = bias is not None and bias.logical_volume() == b.shape[-1]
     warn_unless_exact(bias is None or is_one_row, "linear with a bias that is not one row")
 
+    choices = ttnn_choices()
+    chosen = choices.matmul if choices else None
+    if chosen:
+        mode, kernel_adds = math_of(chosen.config, mode), chosen.fuses_bias
+
     inner_tiles = a.padded_shape[-1] // TILE
     if program:
-        _check_program(program, a, b, mode.fp32)
+        if not chosen:
+            _check_program(program, a, b, mode.fp32)
         block_tiles = program.in0_block_w
     elif not mode.packer_adds and (mode.fp32 or not dtype.is_block):
         block_tiles = inner_tiles  # the sum comes back from memory as it left, so the blocking cannot matter
+    elif chosen:
+        block_tiles = _among(chosen.block_tiles, a, b, core_grid)
     else:
         what = "the blocks that ttnn picks with a core_grid or in L1; give a program_config, or turn packer_l1_acc off"
         warn_unless_exact(inner_tiles == 1 or (in_dram and not core_grid), what)
         block_tiles = _block_tiles_in_dram(a, b)
     return MatmulPlan(mode, block_tiles, kernel_adds and is_one_row and not is_batched(b), dtype, memory)
+
+
+def _among(fitting: tuple[int, ...], a: Tensor, b: Tensor, core_grid: CoreGrid | None) -> int:
+    """One whole block and two double-buffered halves take the same memory, so ttnn's own rules must tell."""
+    warn_unless_exact(fitting, "a matmul whose blocks the dry run does not show")
+    inner_tiles = a.padded_shape[-1] // TILE
+    if a.is_sharded():
+        likely = math.gcd(inner_tiles, (shard_shape(a) or (0, 0))[1] // TILE)
+    elif core_grid:
+        likely = inner_tiles if inner_tiles <= _MOST_TILES_ON_A_GRID and not _is_narrow(a, b) else 0
+    else:
+        likely = _block_tiles_in_dram(a, b)
+    return likely if likely in fitting else min(fitting, default=_block_tiles_in_dram(a, b))
+
+
+def _is_narrow(a: Tensor, b: Tensor) -> bool:
+    """Then ttnn uses the cores as one line."""
+    short, long = sorted((a.padded_shape[-2], b.padded_shape[-1]))
+    return long // short > _NARROW_RATIO or short == TILE
 
 
 def is_batched(x: Tensor) -> bool:
@@ -69,10 +103,9 @@ def is_batched(x: Tensor) -> bool:
 
 def _block_tiles_in_dram(a: Tensor, b: Tensor) -> int:
     """ttnn's choice when all three tensors are in DRAM."""
-    short, long = sorted((a.padded_shape[-2], b.padded_shape[-1]))
     inner_tiles, grid_columns = a.padded_shape[-1] // TILE, a.platform.grid[0]
     only_right_batched = is_batched(b) and not is_batched(a)
-    if long // short > _NARROW_RATIO or short == TILE or only_right_batched:
+    if _is_narrow(a, b) or only_right_batched:
         return 1 if inner_tiles % 2 else 2
     return 1 if inner_tiles % grid_columns else inner_tiles // grid_columns
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ttport.emulator.chip.formats import BF16, TILE, TILE_BYTES, DataType
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import Conv2dSliceConfig, SliceType
 from ttport.emulator.guards import require, warn_unless_exact
 from ttport.emulator.memory import (
@@ -49,6 +50,8 @@ class Pool:
 
 
 def plan_pool(pool: Pool, scheme: TensorMemoryLayout | None, slices: Conv2dSliceConfig | None) -> PoolPlan:
+    if choices := ttnn_choices():
+        return PoolPlan(choices.results[0].memory)
     source = pool.x.memory_config()
     if source.is_sharded():
         require(scheme is None, "takes no applied_shard_scheme for a sharded tensor")

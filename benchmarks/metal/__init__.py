@@ -1,0 +1,1 @@
+"""The share of tt-metal's own op tests that pass unchanged: ``python -m benchmarks.metal CHECKOUT``."""

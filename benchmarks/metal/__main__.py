@@ -1,0 +1,79 @@
+"""Run the sample family by family, going on after any case that ends the process, and print the shares."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+import typer
+from tabulate import tabulate
+
+from benchmarks.metal.sampling import read_log
+
+TESTS = "tests/ttnn/unit_tests"
+FAMILIES = {
+    "convolution": ["operations/conv/test_conv[2_]*.py", "operations/conv/test_prepare*.py"],
+    "pooling, sampling": ["operations/pool/test_*.py"],
+    "matmul": ["operations/matmul/test_[al]*.py", "operations/matmul/test_matmul.py"],
+    "norms, softmax": ["operations/fused/test_[b-ceg-s]*.py"],
+    "reductions, top-k": ["operations/reduce/test_*.py"],
+    "elementwise": ["operations/eltwise/test_*.py"],
+    "data movement": ["operations/data_movement/test_*.py"],
+    "tensor basics": [
+        *(f"base_functionality/test_{name}.py" for name in ("as_tensor", "chunk", "copy", "deallocate", "expand")),
+        *(f"base_functionality/test_{name}.py" for name in ("getitem", "item", "narrow", "roll", "view")),
+        *(f"base_functionality/test_{name}*.py" for name in ("dump", "reshape", "*squeeze", "tilize_un", "to_")),
+    ],
+}
+OUTCOMES = ("passed", "inexact", "failed", "crashed", "skipped")
+
+
+def main(
+    checkout: Path,
+    families: Annotated[list[str] | None, typer.Argument(help="Starts of their names. Default: all.")] = None,
+    target: str = "shadow",
+    per_file: int = 8,
+    seed: int = 0,
+    conftest: Annotated[bool, typer.Option(help="Use tt-metal's own fixtures.")] = True,
+    logs: Annotated[Path, typer.Option(help="Each case's outcome. A run resumes from them.")] = Path("metal-results"),
+) -> None:
+    logs.mkdir(parents=True, exist_ok=True)
+    rows = {}
+    for family, patterns in FAMILIES.items():
+        if families and not family.startswith(tuple(families)):
+            continue
+        files = [path for pattern in patterns for path in sorted((checkout / TESTS).resolve().glob(pattern))]
+        log = (logs / f"{family.split()[0].strip(',')}-{target}-{seed}.jsonl").resolve()
+        options = [f"--tt-target={target}", f"--sample-log={log}", f"--sample-size={per_file}", f"--sample-seed={seed}"]
+        if not conftest:
+            options.append("--noconftest")
+        _run_until_done([*options, *map(str, files)], checkout, log)
+        rows[family] = Counter(entry["outcome"] for entry in read_log(log).values())
+    rows["all"] = sum(rows.values(), Counter[str]())
+    table = [[name, *(counts[outcome] for outcome in OUTCOMES), _share(counts)] for name, counts in rows.items()]
+    print(tabulate(table, ["family", *OUTCOMES, "pass"], "github"))
+
+
+def _run_until_done(arguments: list[str], checkout: Path, log: Path) -> None:
+    # Not this checkout's root, whose models/ would hide tt-metal's.
+    paths = [str(checkout.resolve()), str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]
+    command = [sys.executable, "-m", "pytest", "-p", "sampling", "-p", "no:cacheprovider"]
+    command += ["-o", "addopts=", "--import-mode=importlib", "--continue-on-collection-errors", "--tb=no", *arguments]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+    while True:
+        before = len(read_log(log))
+        status = subprocess.run(command, cwd=checkout, env=environment, stdout=subprocess.DEVNULL).returncode
+        ended_normally = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        if ended_normally or len(read_log(log)) == before:
+            return
+
+
+def _share(counts: Counter[str]) -> str:
+    ran = counts.total() - counts["skipped"]
+    return f"{(counts['passed'] + counts['inexact']) / ran:.1%}" if ran else ""
+
+
+typer.run(main)

@@ -1,0 +1,69 @@
+"""Letting real ttnn check and plan a call without running it, while it sees the L1 that is really in use."""
+
+import threading
+import weakref
+from collections.abc import Callable
+
+import ttnn
+
+from ttport.emulator.tensor import Buffer
+from ttport.targets.shadow.graph import DeviceOp, device_ops
+from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor
+
+_allocate = ttnn.allocate_tensor_on_device.function
+_free = RealTensor.deallocate
+
+
+class _Running(threading.local):
+    is_dry = False
+
+
+running = _Running()
+programs: set[tuple[object, ...]] = set()  # what ttnn's program cache would hold
+# A dry run allocates nothing, so each buffer in L1 has a twin that does.
+_twins: weakref.WeakKeyDictionary[Buffer, Real] = weakref.WeakKeyDictionary()
+
+
+def dry_run(name: str, call: Callable[[], Real]) -> tuple[Real, list[DeviceOp]]:
+    if "pool" not in name:
+        return _captured(call)
+    # A pool takes any L1 in use as a sign that its run is not dry, and then fails a check of its own.
+    forms = {buffer: (twin.spec, twin.device()) for buffer, twin in _twins.items()}
+    free_all_twins()
+    try:
+        return _captured(call)
+    finally:
+        _twins.update({buffer: _allocate(*form) for buffer, form in forms.items()})
+
+
+def _captured(call: Callable[[], Real]) -> tuple[Real, list[DeviceOp]]:
+    ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NO_DISPATCH)
+    running.is_dry = True
+    try:
+        result = call()
+    finally:
+        running.is_dry = False
+        nodes = ttnn.graph.end_graph_capture()
+    ops = device_ops(nodes)
+    programs.update(op.program for op in ops)
+    return result, ops
+
+
+def occupy(tensor: ShadowTensor) -> None:
+    """It raises ttnn's own error if the tensor does not fit."""
+    buffer = tensor.emulated.buffer
+    if tensor.memory_config().buffer_type == ttnn.BufferType.L1 and buffer not in _twins:
+        _twins[buffer] = _allocate(tensor.spec, tensor.device())
+
+
+def release(tensor: ShadowTensor) -> None:
+    """Its values, and its place in L1."""
+    if (twin := _twins.pop(tensor.emulated.buffer, None)) is not None:
+        _free(twin, True)
+    tensor.emulated.deallocate(force=True)
+
+
+def free_all_twins() -> None:
+    for twin in _twins.values():
+        _free(twin, True)
+    _twins.clear()

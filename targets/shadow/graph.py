@@ -1,0 +1,133 @@
+"""What a dry run's graph tells of ttnn's choices."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ttport.emulator.chip.formats import BF16, FP32, TILE, TILE_BYTES, DataType
+from ttport.emulator.choices import Choices, ConvChoice, MatmulChoice, Spec
+from ttport.emulator.configs import MathFidelity, WormholeComputeKernelConfig
+from ttport.emulator.memory import TensorMemoryLayout
+
+Node = Mapping[str, Any]  # ttnn's JSON
+_BUFFERS = ("circular_buffer_allocate", "dataflow_buffer_allocate")
+_DOUBLE_BUFFERED = 2
+
+
+@dataclass(frozen=True)
+class Operand:
+    shape: tuple[int, ...]
+    dtype: str
+    memory: str
+
+    @property
+    def sharding(self) -> str:
+        return _found(r"TensorMemoryLayout::(\w+)", self.memory)
+
+    @property
+    def shard_width(self) -> int:
+        return int(_found(r"shape=\[\d+, (\d+)\]", self.memory))
+
+
+@dataclass
+class DeviceOp:
+    name: str
+    settings: str
+    inputs: list[Operand]
+    buffer_bytes: list[int] = field(default_factory=list)
+
+    @property
+    def program(self) -> tuple[object, ...]:
+        """Equal for two ops that ttnn would run with one cached program."""
+        return self.name, self.settings, *self.inputs
+
+
+def _found(pattern: str, text: str) -> str:
+    match = re.search(pattern, text)
+    if match is None:
+        raise ValueError(f"this ttnn's graph lacks {pattern!r} in {text!r}")
+    return match[1]
+
+
+def device_ops(nodes: Sequence[Node]) -> list[DeviceOp]:
+    """A device op has a bare name, such as Pool2D. The functions around it have a namespace."""
+    found: list[DeviceOp] = []
+    for node in nodes:
+        kind, about = node["node_type"], node["params"]
+        if kind == "function_start" and about["name"].isidentifier():
+            inputs = [_operand(nodes[number]["params"]) for number in node["input_tensors"]]
+            found.append(DeviceOp(about["name"], "".join(node["arguments"][:1]), inputs))
+        elif kind in _BUFFERS and found:
+            found[-1].buffer_bytes.append(int(about["size"]))
+    return found
+
+
+def _operand(about: Node) -> Operand:
+    shape = tuple(map(int, re.findall(r"\d+", about["shape"])))
+    return Operand(shape, about["dtype"].removeprefix("DataType::"), about.get("memory_config", ""))
+
+
+def choices_in(ops: Sequence[DeviceOp], results: Sequence[Spec]) -> Choices:
+    matmuls = [op for op in ops if op.name == "MatmulDeviceOperation"]
+    convolutions = [op for op in ops if op.name == "Conv2dDeviceOperation"]
+    return Choices(
+        tuple(results),
+        tuple(op.name for op in ops),
+        _matmul(matmuls[0]) if matmuls else None,
+        _convolution(convolutions) if convolutions else None,
+    )
+
+
+def _convolution(slices: Sequence[DeviceOp]) -> ConvChoice | None:
+    """None if the slices are not all sharded alike."""
+    forms = {(op.inputs[0].sharding, op.inputs[0].shard_width) for op in slices}
+    if len(forms) > 1:
+        return None
+    ((sharding, width),) = forms
+    return ConvChoice(TensorMemoryLayout[sharding], width, len(slices))
+
+
+def _matmul(op: DeviceOp) -> MatmulChoice:
+    def is_set(name: str) -> bool:
+        return _found(rf"{name}=(\w+)", op.settings) in ("1", "true")
+
+    config = WormholeComputeKernelConfig(
+        math_fidelity=MathFidelity[_found(r"math_fidelity=(\w+)", op.settings)],
+        math_approx_mode=is_set("math_approx_mode"),
+        fp32_dest_acc_en=is_set("fp32_dest_acc_en"),
+        packer_l1_acc=is_set("packer_l1_acc"),
+    )
+    has_bias = len(op.inputs) > 2 and op.inputs[2].shape[-2:] in ((1, op.inputs[1].shape[-1]), op.inputs[1].shape[-1:])
+    return MatmulChoice(config, _block_tiles(op), has_bias)
+
+
+def _block_tiles(op: DeviceOp) -> tuple[int, ...]:
+    """The program config prints as "<variant>", but the sizes of the buffers give its blocks away.
+
+    A block of the left operand is height x inner tiles, one of the right inner x width, and their sum height x width.
+    """
+    left, right = op.inputs[0], op.inputs[1] if len(op.inputs) > 1 else op.inputs[0]
+    inner_tiles = math.ceil(left.shape[-1] / TILE)
+    if left.sharding != "INTERLEAVED" and "shard_spec=ShardSpec" in left.memory:
+        return (math.gcd(left.shard_width // TILE, inner_tiles),)
+    if len(op.buffer_bytes) < 3 or not {left.dtype, right.dtype} <= {dtype.name for dtype in TILE_BYTES}:
+        return ()
+    left_tiles = op.buffer_bytes[0] // TILE_BYTES[DataType[left.dtype]]
+    right_tiles = op.buffer_bytes[1] // TILE_BYTES[DataType[right.dtype]]
+    result = DataType[_found(r"DataType::(\w+)", op.settings)]
+    sum_tiles = {size / TILE_BYTES[dtype] for size in op.buffer_bytes[2:] for dtype in (result, BF16, FP32)}
+    first_sum_tiles = op.buffer_bytes[2] / TILE_BYTES[result]
+    is_batched = math.prod(left.shape[:-2]) > 1
+
+    def fitting(sums: set[float]) -> tuple[int, ...]:
+        found = []
+        for block in (size for size in range(1, inner_tiles + 1) if inner_tiles % size == 0):
+            depths = [_DOUBLE_BUFFERED] if block < inner_tiles else [1, _DOUBLE_BUFFERED] if is_batched else [1]
+            for held in (block * depth for depth in depths):
+                if left_tiles % held == right_tiles % held == 0 and left_tiles * right_tiles / held**2 in sums:
+                    found.append(block)
+        return tuple(dict.fromkeys(found))
+
+    return fitting({first_sum_tiles}) or fitting(sum_tiles)
