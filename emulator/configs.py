@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ttport.emulator.chip.formats import DataType
-from ttport.emulator.chip.mode import Math
+from ttport.emulator.chip.mode import ComputeMode
 from ttport.emulator.memory import CoreRangeSet, GridSize, TensorMemoryLayout
 from ttport.rules.errors import RefusedError
 
@@ -87,17 +87,17 @@ def init_device_compute_kernel_config(
     )
 
 
-def math_of(config: WormholeComputeKernelConfig | None, default: Math) -> Math:
+def math_of(config: WormholeComputeKernelConfig | None, default: ComputeMode) -> ComputeMode:
     """``config`` may be real ttnn's, whose fidelities have other values."""
     if config is None:
         return default
     if config.math_fidelity is MathFidelity.Invalid:
         raise RefusedError("the compute kernel config needs a math_fidelity")
     flags = config.fp32_dest_acc_en, config.math_approx_mode, config.packer_l1_acc
-    return Math(default.arithmetic, MathFidelity[config.math_fidelity.name].value, *map(bool, flags))
+    return ComputeMode(default.arithmetic, MathFidelity[config.math_fidelity.name].value, *map(bool, flags))
 
 
-def config_of(math: Math) -> WormholeComputeKernelConfig:
+def config_of(math: ComputeMode) -> WormholeComputeKernelConfig:
     return WormholeComputeKernelConfig(
         math_fidelity=MathFidelity(math.phases),
         math_approx_mode=math.approximate,

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from typing_extensions import Unpack
 
-from ttport.emulator.chip.mode import Math
+from ttport.emulator.chip.mode import ComputeMode
 from ttport.rules.calls import Call
 from ttport.rules.catalogue import rules_of
 from ttport.rules.platforms import Platform
@@ -38,7 +38,7 @@ class Op:
     overloads: Sequence[Callable[..., Arguments]] = ()  # each turns another order of arguments into the function's
 
     inexact: str = ""  # the forms that lack the device's bits; all others have them
-    math: Callable[[Call, Platform], Math] | None = None  # the compute config, with ttnn's defaults resolved
+    math: Callable[[Call, Platform], ComputeMode] | None = None  # the compute config, with ttnn's defaults resolved
     multiply_adds: Callable[[Call], int] | None = None  # the matrix unit's work
     frees: Callable[[Call], bool] | None = None  # whether the call frees its first argument
     whole_mesh: bool = False  # otherwise it runs once for each chip's share of its tensors
@@ -105,7 +105,7 @@ class Facts(TypedDict, total=False):
     other_names: Mapping[str, str]
     overloads: Sequence[Callable[..., Arguments]]
     inexact: str
-    math: Callable[[Call, Platform], Math]
+    math: Callable[[Call, Platform], ComputeMode]
     multiply_adds: Callable[[Call], int]
     frees: Callable[[Call], bool]
     whole_mesh: bool

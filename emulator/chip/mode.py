@@ -10,7 +10,7 @@ from ttport.rules.platforms import Arithmetic
 
 
 @dataclass(frozen=True)
-class Math:
+class ComputeMode:
     """A compute config on one platform: all that the arithmetic of a kernel depends on."""
 
     arithmetic: Arithmetic
@@ -38,11 +38,11 @@ def cut_to_bf16(x: Lanes) -> Lanes:
     return x & BF16_BITS
 
 
-def multiplied(a: Lanes, b: Lanes, math: Math, dtype: DataType) -> Lanes:
+def multiplied(a: Lanes, b: Lanes, math: ComputeMode, dtype: DataType) -> Lanes:
     """ELWMUL, and the packer writing its result to memory."""
     return pack(fpu.multiply(a, b, math.phases, math.accumulator), dtype)
 
 
-def added(a: Lanes, b: Lanes, math: Math, dtype: DataType) -> Lanes:
+def added(a: Lanes, b: Lanes, math: ComputeMode, dtype: DataType) -> Lanes:
     """ELWADD, and the packer writing its result to memory."""
     return pack(fpu.add(a, b, math.accumulator), dtype)

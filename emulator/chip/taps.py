@@ -10,7 +10,7 @@ from ttport.emulator.chip import fpu
 from ttport.emulator.chip.formats import DataType, pack, unpack
 from ttport.emulator.chip.jit import compile_loop, in_shares, unbound
 from ttport.emulator.chip.lanes import LANE_BYTES, VECTOR_BYTES
-from ttport.emulator.chip.mode import Math
+from ttport.emulator.chip.mode import ComputeMode
 from ttport.emulator.chip.tracing import Step, Word, traced
 
 _TAPS = 4
@@ -18,7 +18,7 @@ _CYCLES_PER_VALUE = 12
 _step: Step = unbound
 
 
-def mix(pixels: np.ndarray, rows: np.ndarray, weights: np.ndarray, math: Math, dtype: DataType) -> np.ndarray:
+def mix(pixels: np.ndarray, rows: np.ndarray, weights: np.ndarray, math: ComputeMode, dtype: DataType) -> np.ndarray:
     """``[points, channels]``: the four ``rows`` of ``pixels`` that each point names, times its four ``weights``.
 
     Channels are a multiple of 32.

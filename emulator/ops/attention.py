@@ -11,7 +11,7 @@ from ttport.emulator.chip import formats, fpu, functions, matrix
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.chip.mode import Math, added, cut_to_bf16, multiplied
+from ttport.emulator.chip.mode import ComputeMode, added, cut_to_bf16, multiplied
 from ttport.emulator.configs import SDPAProgramConfig, WormholeComputeKernelConfig, math_of
 from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.memory import MemoryConfig
@@ -22,13 +22,13 @@ from ttport.rules.calls import Call
 from ttport.rules.platforms import Platform
 
 
-def _weights(score: Lanes, largest: Lanes, slope: Lanes, math: Math) -> Lanes:
+def _weights(score: Lanes, largest: Lanes, slope: Lanes, math: ComputeMode) -> Lanes:
     unit = math.vector_unit
     weight = functions.fast_exp_scaled(unit, fpu.subtract(score, largest, math.accumulator), slope)
     return formats.pack(unit.store(weight), math.scratch)
 
 
-def _decay(before: Lanes, largest: Lanes, scale: Lanes, math: Math, fast: bool) -> Lanes:
+def _decay(before: Lanes, largest: Lanes, scale: Lanes, math: ComputeMode, fast: bool) -> Lanes:
     """What earlier chunks are multiplied by once the maximum has grown. The scale is cut to bf16 here."""
     unit = math.vector_unit
     difference = unit.multiply(fpu.subtract(before, largest, math.accumulator), scale & formats.BF16_BITS)
@@ -36,14 +36,14 @@ def _decay(before: Lanes, largest: Lanes, scale: Lanes, math: Math, fast: bool) 
     return formats.pack(unit.store(unit.round(exp(unit, difference))), BF16)
 
 
-def _rescaled_onto(fresh: Lanes, earlier: Lanes, decay: Lanes, math: Math, dtype: DataType) -> Lanes:
+def _rescaled_onto(fresh: Lanes, earlier: Lanes, decay: Lanes, math: ComputeMode, dtype: DataType) -> Lanes:
     rescaled = fpu.multiply(earlier, decay, math.phases, math.accumulator)
     if dtype is FP32:
         return fpu.add(fresh, rescaled, math.accumulator)
     return formats.pack_and_add(formats.pack(fresh, dtype), rescaled, dtype)
 
 
-def _inverted(total: Lanes, math: Math) -> Lanes:
+def _inverted(total: Lanes, math: ComputeMode) -> Lanes:
     unit, total = math.vector_unit, formats.unpack(total)
     if not math.arithmetic.kernels.hardware_reciprocal and (math.fp32 or math.arithmetic.wormhole):
         inverse = functions.portable_reciprocal(unit, total, math.approximate)
@@ -56,7 +56,7 @@ def _inverted(total: Lanes, math: Math) -> Lanes:
     return formats.pack(unit.store(inverse), math.scratch)
 
 
-def _product(left: np.ndarray, right: np.ndarray, math: Math) -> np.ndarray:
+def _product(left: np.ndarray, right: np.ndarray, math: ComputeMode) -> np.ndarray:
     return matrix.multiply(matrix.Rows.of(left), right, math.phases, math.accumulator)
 
 
@@ -68,7 +68,7 @@ def _attend(
     scale: float,
     chunks: SDPAProgramConfig,
     causal: bool,
-    math: Math,
+    math: ComputeMode,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weighted values and the reciprocal of the weights' sum, for ``[heads, rows, width]`` arrays."""
     slope = float(np.float32(functions.FAST_EXP_SLOPE) * np.float32(scale))
@@ -99,8 +99,8 @@ def _attend(
     return weighted, apply(_inverted, matrix.row_sums(totals, TILE, 1.0, math.phases, math.accumulator), math=math)
 
 
-def _math(platform: Platform, config: WormholeComputeKernelConfig | None) -> Math:
-    return math_of(config, Math(platform.arithmetic, phases=2, fp32=False, approximate=True))
+def _math(platform: Platform, config: WormholeComputeKernelConfig | None) -> ComputeMode:
+    return math_of(config, ComputeMode(platform.arithmetic, phases=2, fp32=False, approximate=True))
 
 
 def _multiply_adds(call: Call) -> int:

@@ -9,7 +9,7 @@ from ttport.emulator.chip import formats, fpu, functions, lanes, sfpu
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, SIGN, DataType
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.chip.mode import Math
+from ttport.emulator.chip.mode import ComputeMode
 from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import Layout, UnaryWithParam
 from ttport.emulator.guards import require, require_modelled, warn_unless_exact
@@ -39,7 +39,7 @@ def _on_vector_unit(unit: VectorUnit, name: str, a: Lanes, b: Lanes) -> Lanes:
     return functions.multiply(unit, a, b) if name == "multiply" else functions.divide(unit, a, b)
 
 
-def _kernel(a: Lanes, b: Lanes, name: str, math: Math, dtypes: tuple[DataType, ...], relu: bool) -> Lanes:
+def _kernel(a: Lanes, b: Lanes, name: str, math: ComputeMode, dtypes: tuple[DataType, ...], relu: bool) -> Lanes:
     if name in ("add", "subtract") and dtypes[:2] != (FP32, FP32):
         result = getattr(fpu, name)(a, b, math.accumulator)
     elif name == "multiply" and (dtypes[0].is_block or dtypes[1].is_block):
@@ -95,7 +95,7 @@ def combined(
         require_modelled(usual and not isinstance(b, float), f"{name} of {dtypes[0]} and {dtypes[1]} into {dtype}")
         data = _ON_INTEGERS[name](left, right).astype(np.int32)
     else:
-        math = Math(a.platform.arithmetic, 4, FP32 in dtypes)
+        math = ComputeMode(a.platform.arithmetic, 4, FP32 in dtypes)
         data = apply(_kernel, left, right, name=name, math=math, dtypes=dtypes, relu=fused == [RELU])
     result = a.like(data, shape, dtype, memory_config=memory_config)
     if fused != [RELU]:

@@ -10,7 +10,7 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, SHARED_EXPONENT_RUN, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.matrix_steps import GROUP
-from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
 from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import (
     Conv2dConfig,
@@ -61,7 +61,7 @@ def _problem(
     return Problem(window, inputs, outputs, groups, aligned_to, dtypes, has_bias, mode, memory, platform)
 
 
-def _math_of_call(call: Call, platform: Platform) -> Math:
+def _math_of_call(call: Call, platform: Platform) -> ComputeMode:
     configured = call["conv_config"] and call["conv_config"].weights_dtype
     source, weights = call.input.dtype, configured or call["weight_tensor"].dtype
     return math_of(call["compute_config"], default_math(platform, DataType[source.name], DataType[weights.name]))

@@ -9,7 +9,7 @@ from ttport.emulator.chip import formats, fpu, matrix
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
 from ttport.emulator.configs import (
     MatmulMultiCoreReuseProgramConfig,
     UnaryWithParam,
@@ -28,7 +28,7 @@ from ttport.rules.calls import Call
 from ttport.rules.platforms import Platform
 
 
-def uses_packer(mode: Math, blocks: int, has_bias: bool) -> bool:
+def uses_packer(mode: ComputeMode, blocks: int, has_bias: bool) -> bool:
     """Whether packer_l1_acc comes into play. Without a bias, the last block reloads the sum instead."""
     return mode.packer_adds and blocks > (1 if has_bias else 2)
 
@@ -43,7 +43,7 @@ def partial_sums(
 
 
 def _finish(
-    total: Lanes, *bias: Lanes, stored: DataType, math: Math, activation: Activation | None, dtype: DataType
+    total: Lanes, *bias: Lanes, stored: DataType, math: ComputeMode, activation: Activation | None, dtype: DataType
 ) -> Lanes:
     if bias:
         total = fpu.add(formats.pack(total, stored), bias[0], math.accumulator)
@@ -58,7 +58,7 @@ def finish(
     totals: np.ndarray,
     bias: np.ndarray | None,
     stored: DataType,
-    math: Math,
+    math: ComputeMode,
     activation: Activation | None,
     dtype: DataType,
 ) -> np.ndarray:
@@ -67,7 +67,7 @@ def finish(
     if bias is None and activation is None and dtype is FP32:
         return totals
     operands = [totals] if bias is None else [totals, bias]
-    any_fidelity = Math(math.arithmetic, 0, math.fp32)  # so that one compiled loop serves them all
+    any_fidelity = ComputeMode(math.arithmetic, 0, math.fp32)  # so that one compiled loop serves them all
     return apply(_finish, *operands, out=totals, stored=stored, math=any_fidelity, activation=activation, dtype=dtype)
 
 
@@ -91,7 +91,7 @@ def _check_operands(a: Tensor, b: Tensor, bias: Tensor | None, dtype: DataType) 
         )
 
 
-def _left_operand(a: Tensor, mode: Math) -> matrix.Rows:
+def _left_operand(a: Tensor, mode: ComputeMode) -> matrix.Rows:
     left = _as_read(a, mode)
     if a.shape[-1] % TILE:  # the kernel clears the padding along the inner dimension
         left = left.copy()
@@ -102,11 +102,11 @@ def _left_operand(a: Tensor, mode: Math) -> matrix.Rows:
     return matrix.Rows.of(left.reshape(-1, *left.shape[-2:]))
 
 
-def _as_read(x: Tensor, mode: Math) -> np.ndarray:
+def _as_read(x: Tensor, mode: ComputeMode) -> np.ndarray:
     return apply(cut_to_bf16, x.data) if x.dtype is FP32 and not mode.fp32 else x.data
 
 
-def _product(a: Tensor, b: Tensor, mode: Math, sums: matrix.PartialSums | None) -> np.ndarray:
+def _product(a: Tensor, b: Tensor, mode: ComputeMode, sums: matrix.PartialSums | None) -> np.ndarray:
     rows, right = _left_operand(a, mode), _as_read(b, mode).reshape(-1, *b.padded_shape[-2:])
     if len(right) == 1 and rows.equal_from is None:  # one tall matrix
         rows = dataclasses.replace(rows, starts=rows.starts.reshape(1, -1))
@@ -139,7 +139,7 @@ def multiplied(a: Tensor, b: Tensor, bias: Tensor | None, activation: Activation
     return combined("add", result, bias) if bias is not None and not plan.fuses_bias else result
 
 
-def _math_of_call(call: Call, platform: Platform) -> Math:
+def _math_of_call(call: Call, platform: Platform) -> ComputeMode:
     tensors = call["input_tensor_a"], call["input_tensor_b"], call.result
     left, right, result = (DataType[x.dtype.name] for x in tensors)
     is_configured = call["program_config"] is not None or call["core_grid"] is not None

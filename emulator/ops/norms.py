@@ -6,7 +6,7 @@ from ttport.emulator.chip import formats, fpu, functions, matrix
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.chip.mode import Math, added, multiplied
+from ttport.emulator.chip.mode import ComputeMode, added, multiplied
 from ttport.emulator.configs import (
     LayerNormDefaultProgramConfig,
     Layout,
@@ -30,7 +30,7 @@ _MASKED = "with a mask, and where softmax is"
 _PROGRAM: Options = {"program_config": SoftmaxDefaultProgramConfig()}  # a sharded one comes with a sharded tensor
 
 
-def _inverted(total: Lanes, math: Math) -> Lanes:
+def _inverted(total: Lanes, math: ComputeMode) -> Lanes:
     unit = math.vector_unit
     if math.arithmetic.kernels.hardware_reciprocal:
         inverse = functions.reciprocal(unit, total, math.approximate and not math.fp32)
@@ -39,7 +39,7 @@ def _inverted(total: Lanes, math: Math) -> Lanes:
     return formats.pack(unit.store(inverse), math.scratch)
 
 
-def _exponentials(x: Lanes, *largest: Lanes, math: Math, dtype: DataType) -> Lanes:
+def _exponentials(x: Lanes, *largest: Lanes, math: ComputeMode, dtype: DataType) -> Lanes:
     unit = math.vector_unit
     held = fpu.subtract(x, largest[0], math.accumulator) if largest else formats.unpack(x)
     exp = functions.fast_exp if math.approximate else functions.exp
@@ -76,7 +76,8 @@ def softmax(
     accurate = x.platform.kernels.accurate_softmax
     fp32, approximate = accurate or x.dtype is FP32, not (accurate and x.dtype is FP32)
     math = math_of(
-        compute_kernel_config, Math(x.platform.arithmetic, 3 if fp32 and x.platform.wormhole else 4, fp32, approximate)
+        compute_kernel_config,
+        ComputeMode(x.platform.arithmetic, 3 if fp32 and x.platform.wormhole else 4, fp32, approximate),
     )
     require(math.fp32 or x.dtype is not FP32, "float32 input needs fp32_dest_acc_en")
     if width % TILE:
@@ -151,16 +152,16 @@ def create_layer_norm_reciprocals(device: Device, core_range_set: CoreRangeSet, 
     return from_torch(np.tile(1 / np.arange(1, width + 1), (core_range_set.num_cores(), 1)), FP32, device=device)
 
 
-def _mean(total: Lanes, reciprocal_width: Lanes, math: Math) -> Lanes:
+def _mean(total: Lanes, reciprocal_width: Lanes, math: ComputeMode) -> Lanes:
     unit = math.vector_unit
     return formats.pack(unit.store(unit.multiply(total, reciprocal_width)), math.scratch)
 
 
-def _centred(x: Lanes, mean: Lanes, math: Math) -> Lanes:
+def _centred(x: Lanes, mean: Lanes, math: ComputeMode) -> Lanes:
     return formats.pack(fpu.subtract(x, mean, math.accumulator), math.scratch)
 
 
-def _inverse_deviation(variance: Lanes, epsilon: Lanes, math: Math) -> Lanes:
+def _inverse_deviation(variance: Lanes, epsilon: Lanes, math: ComputeMode) -> Lanes:
     unit = math.vector_unit
     shifted = fpu.add(variance, epsilon & formats.BF16_BITS, math.accumulator)
     return formats.pack(unit.store(functions.rsqrt(unit, shifted, math.approximate)), math.scratch)
@@ -188,7 +189,7 @@ def layer_norm(
     warn_unless_exact(
         usual, f"layer_norm over more than {_WIDEST_LAYER_NORM} values, of a sharded tensor, or by Welford's method"
     )
-    math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, True))
+    math = math_of(compute_kernel_config, ComputeMode(x.platform.arithmetic, 4, True))
     if residual_input_tensor is not None:
         require(residual_input_tensor.shape == x.shape, "the residual must have the input's shape")
         rows = apply(added, rows, _rows(residual_input_tensor), math=math, dtype=math.scratch)

@@ -8,7 +8,7 @@ from ttport.emulator.chip import formats, matrix, sfpu
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
 from ttport.emulator.configs import Conv2dSliceConfig, Layout, WormholeComputeKernelConfig, math_of
 from ttport.emulator.guards import require, require_modelled, warn_unless_exact
 from ttport.emulator.memory import (
@@ -142,7 +142,7 @@ def avg_pool2d(
     else:
         divisors = _counted_pixels(window, unextended, count_include_pad).ravel()[places].sum(0)
 
-    math = math_of(compute_kernel_config, Math(input_tensor.platform.arithmetic, 4, len(taps) > 16 or whole))
+    math = math_of(compute_kernel_config, ComputeMode(input_tensor.platform.arithmetic, 4, len(taps) > 16 or whole))
     pixels = window.padded_image(input_tensor, channels, whole_tiles(channels)).reshape(-1, whole_tiles(channels))
     means = np.empty((window.pixels, whole_tiles(channels)), np.float32)
     for divisor in np.unique(divisors):

@@ -9,7 +9,7 @@ from ttport.emulator.chip import formats, matrix
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import FP32, TILE
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
 from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
 from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
@@ -21,7 +21,7 @@ from ttport.emulator.tensor import Tensor, with_padding
 _NEUTRAL = {"sum": 0, "mean": 0, "max": -np.inf, "min": np.inf}
 
 
-def _sum(x: Tensor, along_rows: bool, mean: bool, math: Math) -> np.ndarray:
+def _sum(x: Tensor, along_rows: bool, mean: bool, math: ComputeMode) -> np.ndarray:
     data, (height, width) = with_padding(x.values, Layout.TILE), x.shape[-2:]
     weight = 1 / (width if along_rows else height) if mean else 1.0
     if x.dtype is FP32 and math.fp32 and (mean or x.platform.kernels.float32_reductions):
@@ -86,7 +86,7 @@ def reduced(
         if not (x.dtype is FP32 and x.platform.kernels.float32_reductions):
             values = apply(formats.unpack, values)
     elif within_tiles and name in ("sum", "mean"):
-        math = math_of(config, Math(x.platform.arithmetic, 3 if x.platform.wormhole else 4, True))
+        math = math_of(config, ComputeMode(x.platform.arithmetic, 3 if x.platform.wormhole else 4, True))
         values = _sum(x, axes[0] == rank - 1, name == "mean", math)
     else:
         warn_inexact(f"{name}, other than a tiled sum or mean along one of the last two dimensions")

@@ -7,7 +7,7 @@ import numpy as np
 from ttport.emulator.chip import taps
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
-from ttport.emulator.chip.mode import Math, cut_to_bf16
+from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
 from ttport.emulator.configs import EmbeddingsType, Layout, WormholeComputeKernelConfig, math_of
 from ttport.emulator.guards import require, require_modelled, warn_unless_exact
 from ttport.emulator.memory import MemoryConfig
@@ -34,7 +34,7 @@ def _taps(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return corner.astype(np.int64), (down[..., :, None] * across[..., None, :]).reshape(*pixels.shape[:-1], 4)
 
 
-def _mixed(x: Tensor, corners: np.ndarray, weights: np.ndarray, math: Math) -> np.ndarray:
+def _mixed(x: Tensor, corners: np.ndarray, weights: np.ndarray, math: ComputeMode) -> np.ndarray:
     """``[batch * points, channels]`` from NHWC, for ``[batch, points, 2 and 4]``. Taps outside count as zero."""
     batch, height, width, channels = x.shape
     rows, columns = corners[..., :1] + [0, 0, 1, 1], corners[..., 1:] + [0, 1, 0, 1]
@@ -72,7 +72,7 @@ def grid_sample(
     count, remainder = divmod(grid.shape[-1], per_point)
     require(count and not remainder, f"the grid's last dimension must be a multiple of {per_point}")
     require(count > 1 or not batch_output_channels, "batch_output_channels needs more than one point in a row")
-    math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, False))
+    math = math_of(compute_kernel_config, ComputeMode(x.platform.arithmetic, 4, False))
     unmeasured = x.dtype is FP32 and math.fp32 and not x.platform.wormhole
     require_modelled(
         not unmeasured, "grid_sample of float32 with fp32_dest_acc_en on Blackhole, which stops the simulator"
@@ -127,7 +127,7 @@ def upsample(
 
     require(not x.is_tiled and not (factors % 1).any(), "bilinear needs ROW_MAJOR_LAYOUT and whole factors")
     require(x.shape[-1] % TILE == 0 and x.dtype is BF16, "bilinear needs bfloat16, in multiples of 32 channels")
-    math = math_of(compute_kernel_config, Math(x.platform.arithmetic, 4, False))
+    math = math_of(compute_kernel_config, ComputeMode(x.platform.arithmetic, 4, False))
     require(not math.fp32, "bilinear does not take fp32_dest_acc_en")
     warn_unless_exact(not (np.log2(factors) % 1).any(), "bilinear upsampling by another factor than a power of two")
     pixels = np.stack(np.meshgrid(*((at + 0.5) / factor - 0.5 for at, factor in steps), indexing="ij"), -1)

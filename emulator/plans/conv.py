@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.matrix_steps import GROUP
-from ttport.emulator.chip.mode import Math
+from ttport.emulator.chip.mode import ComputeMode
 from ttport.emulator.choices import Choices, ttnn_choices
 from ttport.emulator.configs import Conv2dConfig, Conv2dSliceConfig, Layout, SliceType
 from ttport.emulator.guards import require, warn_inexact, warn_unless_exact
@@ -38,10 +38,10 @@ class ConvPlan:
     is_matmul: bool = False
 
 
-def default_math(platform: Platform, source: DataType, weights: DataType) -> Math:
+def default_math(platform: Platform, source: DataType, weights: DataType) -> ComputeMode:
     both_fp32 = source is weights is FP32
     phases = 3 if both_fp32 and platform.wormhole else 4
-    return Math(platform.arithmetic, phases, fp32=both_fp32, approximate=True)
+    return ComputeMode(platform.arithmetic, phases, fp32=both_fp32, approximate=True)
 
 
 def plan_conv(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig | None) -> ConvPlan:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttport.emulator.chip.formats import TILE, DataType
 from ttport.emulator.chip.matrix_steps import GROUP
-from ttport.emulator.chip.mode import Math
+from ttport.emulator.chip.mode import ComputeMode
 from ttport.emulator.configs import Conv2dConfig
 from ttport.emulator.memory import (
     BLOCK,
@@ -64,7 +64,7 @@ class Problem:
     aligned_to: int  # channels: 8 for row-major input, else a tile
     dtypes: Formats
     has_bias: bool
-    math: Math
+    math: ComputeMode
     memory: MemoryConfig  # the input's
     platform: Platform
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from ttport.emulator.chip.formats import FP32, TILE, DataType
-from ttport.emulator.chip.mode import Math
+from ttport.emulator.chip.mode import ComputeMode
 from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import (
     MatmulMultiCoreReuseMultiCastProgramConfig,
@@ -24,14 +24,16 @@ _ACCUMULATOR_TILES = {True: 4, False: 8}  # by whether it is float32
 
 @dataclass(frozen=True)
 class MatmulPlan:
-    math: Math
+    math: ComputeMode
     block_tiles: int  # of the inner dimension: in0_block_w
     fuses_bias: bool  # otherwise a second op adds it
     dtype: DataType
     memory: MemoryConfig
 
 
-def default_math(platform: Platform, left: DataType, right: DataType, result: DataType, is_configured: bool) -> Math:
+def default_math(
+    platform: Platform, left: DataType, right: DataType, result: DataType, is_configured: bool
+) -> ComputeMode:
     """``is_configured``: the call has a program config or a core grid."""
     if left is right is FP32:
         phases = 3 if platform.wormhole else 4
@@ -39,14 +41,14 @@ def default_math(platform: Platform, left: DataType, right: DataType, result: Da
         phases = 1
     else:
         phases = 2
-    return Math(platform.arithmetic, phases, fp32=result is FP32, packer_adds=result is not FP32)
+    return ComputeMode(platform.arithmetic, phases, fp32=result is FP32, packer_adds=result is not FP32)
 
 
 def plan_matmul(
     a: Tensor,
     b: Tensor,
     bias: Tensor | None,
-    mode: Math,
+    mode: ComputeMode,
     dtype: DataType,
     memory: MemoryConfig,
     program: MatmulMultiCoreReuseProgramConfig | None = None,
