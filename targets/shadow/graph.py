@@ -117,17 +117,22 @@ def _block_tiles(op: DeviceOp) -> tuple[int, ...]:
     left_tiles = op.buffer_bytes[0] // TILE_BYTES[DataType[left.dtype]]
     right_tiles = op.buffer_bytes[1] // TILE_BYTES[DataType[right.dtype]]
     result = DataType[_found(r"DataType::(\w+)", op.settings)]
-    sum_tiles = {size / TILE_BYTES[dtype] for size in op.buffer_bytes[2:] for dtype in (result, BF16, FP32)}
     first_sum_tiles = op.buffer_bytes[2] / TILE_BYTES[result]
+    if (left_tiles, right_tiles, first_sum_tiles) == (_DOUBLE_BUFFERED,) * 3:
+        return (inner_tiles,)  # ttnn's simplest kernel, which streams single tiles into one sum
+    any_sum_tiles = {size / TILE_BYTES[dtype] for size in op.buffer_bytes[2:] for dtype in (result, BF16, FP32)}
     is_batched = math.prod(left.shape[:-2]) > 1
 
-    def fitting(sums: set[float]) -> tuple[int, ...]:
-        found = []
-        for block in (size for size in range(1, inner_tiles + 1) if inner_tiles % size == 0):
-            depths = [_DOUBLE_BUFFERED] if block < inner_tiles else [1, _DOUBLE_BUFFERED] if is_batched else [1]
-            for held in (block * depth for depth in depths):
-                if left_tiles % held == right_tiles % held == 0 and left_tiles * right_tiles / held**2 in sums:
-                    found.append(block)
-        return tuple(dict.fromkeys(found))
+    def fits(block: int, sum_tiles: set[float]) -> bool:
+        depths = [_DOUBLE_BUFFERED] if block < inner_tiles else [1]
+        if is_batched:  # unless the batch is fused into the height
+            depths.append(_DOUBLE_BUFFERED)
+        for held in (block * depth for depth in depths):
+            height, width = left_tiles / held, right_tiles / held
+            if height.is_integer() and width.is_integer() and height * width in sum_tiles:
+                return True
+        return False
 
-    return fitting({first_sum_tiles}) or fitting(sum_tiles)
+    blocks = [size for size in range(1, inner_tiles + 1) if inner_tiles % size == 0]
+    by_first = tuple(block for block in blocks if fits(block, {first_sum_tiles}))
+    return by_first or tuple(block for block in blocks if fits(block, any_sum_tiles))

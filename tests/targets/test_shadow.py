@@ -130,7 +130,7 @@ def a_traced_port_has_the_emulators_bits_and_flat_memory(ttnn, device):
     expected = Session(port, open_device("emulator", release=platform_of(device).release))(photo).outputs
     with Runner(port, device) as runner:
         runner([photo.rotate(90)])
-        np.testing.assert_equal(runner([photo])[0].outputs, expected)
+        np.testing.assert_equal(runner([photo])[0], expected)
     session = Session(port, device)
     tracemalloc.start()
     sizes = []
