@@ -357,7 +357,7 @@ def rules_broken_by(run, device):
         except TTPortError as error:
             named = str(error)
     named += " ".join(map(str, inexact))
-    return {rule.id for rule, _ in breaches} | {rule.id for rule in RULES if f"(rule {rule.id})" in named}
+    return {breach.rule_id for breach in breaches} | {rule.id for rule in RULES if f"(rule {rule.id})" in named}
 
 
 def run_case(rule, device):

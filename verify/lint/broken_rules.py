@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import ttport.common
 from ttport.rules.calls import Call
-from ttport.rules.catalogue import broken_by
+from ttport.rules.catalogue import BY_ID, broken_by
 from ttport.rules.rule import Rule
 from ttport.targets.calls import intercepted
 from ttport.targets.source_lines import caller, users_line
@@ -19,8 +19,14 @@ _HELPERS = Path(ttport.common.__file__).parent
 
 
 class Breach(NamedTuple):
-    rule: Rule
+    """It holds only the rule's id, as a child process cannot send a rule's conditions."""
+
+    rule_id: str
     line: str
+
+    @property
+    def rule(self) -> Rule:
+        return BY_ID[self.rule_id]
 
 
 @contextlib.contextmanager
@@ -34,7 +40,7 @@ def watching_rules(ttnn: ModuleType) -> Iterator[Counter[Breach]]:
             # The helpers first make such a call safe, in ways that its arguments do not show.
             made_safe = rule.verdict != "lossy" and caller(stack).is_relative_to(_HELPERS)
             if not made_safe:
-                breaches[Breach(rule, users_line(stack))] += 1
+                breaches[Breach(rule.id, users_line(stack))] += 1
 
     with intercepted(ttnn, look):
         yield breaches
@@ -42,14 +48,15 @@ def watching_rules(ttnn: ModuleType) -> Iterator[Counter[Breach]]:
 
 def serious(breaches: Counter[Breach]) -> list[str]:
     """A phrase for each broken rule that does worse than lose precision."""
-    names = dict.fromkeys(rule.id for rule, _ in breaches if rule.verdict != "lossy")
+    names = dict.fromkeys(breach.rule_id for breach in breaches if breach.rule.verdict != "lossy")
     return [f"rule {name} is broken" for name in names]
 
 
 def described(breaches: Counter[Breach]) -> list[str]:
     """Three lines for each: where, what, and the remedy."""
     lines = []
-    for (rule, line), count in breaches.items():
+    for breach, count in breaches.items():
+        rule = breach.rule
         label = rule.id if count == 1 else f"{rule.id}, {count} calls"
-        lines += [line, f"  {rule.verdict} ({label}): {rule.avoid}", f"  instead: {rule.remedy}"]
+        lines += [breach.line, f"  {rule.verdict} ({label}): {rule.avoid}", f"  instead: {rule.remedy}"]
     return lines
