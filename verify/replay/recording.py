@@ -172,7 +172,10 @@ def _sizes(arrays: Sequence[np.ndarray]) -> list[int]:
 
 def _share_of_equal_bits(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> float:
     equal = [same_bits(ours.ravel(), theirs.ravel()) for ours, theirs in zip(first, second, strict=True)]
-    return float(np.concatenate(equal).mean())
+    total = sum(_sizes(equal))
+    if not total:
+        return 1.0
+    return sum(int(bits.sum()) for bits in equal) / total
 
 
 def _are_equal(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
