@@ -25,6 +25,8 @@ def disagreement(case: Case, recorded: Score, platform: Platform) -> str | None:
 
 
 def problems(probe: Probe, platform: Platform) -> Iterator[str]:
+    if platform not in probe.recorded_on:
+        return
     recorded = recordings(platform)[probe.number].cases
     rules = [rule for rule in RULES if rule.probe == probe.number and rule.applies(platform)]
     for name in recorded.keys() - probe.cases.keys():

@@ -8,7 +8,7 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from ttport.common import sources
 from ttport.common.tensors import Device, as_array, download, is_device_tensor
 from ttport.probes.kit.rig import Outcome, Rig
 from ttport.rules.errors import TTPortError
-from ttport.rules.platforms import Platform
+from ttport.rules.platforms import PLATFORMS, Platform
 from ttport.targets.scripts import emulator_as_ttnn
 
 _BUILT_IN = Path(__file__).resolve().parents[1]
@@ -72,8 +72,9 @@ class Case:
 
 
 class Probe:
-    def __init__(self, number: str, title: str, claim: str) -> None:
-        self.number, self.title, self.claim = number, title, claim
+    def __init__(self, number: str, title: str, claim: str, recorded_on: Sequence[Platform] = PLATFORMS) -> None:
+        """``recorded_on`` is for the kit's own probes. Their ops must warn on the other platforms."""
+        self.number, self.title, self.claim, self.recorded_on = number, title, claim, recorded_on
         self.cases: dict[str, Case] = {}
         self.path = Path(inspect.stack(0)[1].filename).resolve()
 

@@ -30,6 +30,10 @@ def _title(platform: Platform) -> str:
     return f"{platform.arch.title()} {platform.release}"
 
 
+def _score(sets: dict[str, Results], probe: str, case: str) -> Score:
+    return sets[probe].cases[case] if probe in sets else Score("not measured")
+
+
 def _where(rule: Rule) -> str:
     limits = []
     if rule.arch:
@@ -40,7 +44,7 @@ def _where(rule: Rule) -> str:
 
 
 def _rule_row(rule: Rule, recorded: Recorded) -> list[str]:
-    scores = [sets[rule.probe].cases[rule.case] for platform, sets in recorded.items() if rule.applies(platform)]
+    scores = [_score(sets, rule.probe, rule.case) for platform, sets in recorded.items() if rule.applies(platform)]
     shown = max((score for score in scores if score.verdict == rule.verdict), key=lambda score: score.rrmse or 0)
     evidence = f"{rule.probe} `{rule.case}`: {shown}"
     return [f"{rule.avoid} (`{rule.id}`)", _where(rule), rule.remedy, rule.in_emulator, evidence]
@@ -111,7 +115,7 @@ def _details(recorded: Recorded) -> str:
     for number, probe in built_in().items():
         rows = []
         for name in probe.cases:
-            scores = [sets[number].cases[name] for sets in recorded.values()]
+            scores = [_score(sets, number, name) for sets in recorded.values()]
             emulated = {_in_emulator(score) for score in scores if score.digest}
             rows.append([f"`{name}`", *map(_cell, scores), ", ".join(sorted(emulated))])
         table = _table(rows, ["Case", *map(_title, recorded), "Emulator"])

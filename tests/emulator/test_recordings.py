@@ -29,7 +29,8 @@ def test_one_wrong_bit_or_a_lost_refusal_is_noticed():
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.id)
 def test_rule_is_shown_and_says_what_the_emulator_does(rule):
-    scores = [recordings(platform)[rule.probe].cases[rule.case] for platform in PLATFORMS if rule.applies(platform)]
+    platforms = [platform for platform in PROBES[rule.probe].recorded_on if rule.applies(platform)]
+    scores = [recordings(platform)[rule.probe].cases[rule.case] for platform in platforms]
     shown = [score for score in scores if score.verdict == rule.verdict]
     assert shown
     for score in (score for score in shown if score.digest):
