@@ -18,6 +18,7 @@ from ttport.models import load_port
 from ttport.models.bevdet import AlignBEV
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError
+from ttport.rules.platforms import BOARDS
 from ttport.targets import api, open_device, resolve
 from ttport.targets.child import in_child
 from ttport.verify.costs.bench import costs
@@ -51,8 +52,8 @@ def quick_dry_runs():
         pytest.skip("this ttnn builds kernels even for a dry run")
 
 
-def output_shapes(model, weights, arch, mode):
-    session = Session(load_port(model, weights), device := open_device("mock", arch=arch))
+def output_shapes(model, weights, board, mode, grid=None):
+    session = Session(load_port(model, weights), device := open_device("mock", board=board, grid=grid))
     for size in [(1333, 800), (800, 1333)][: 1 + (model == "detr" and mode == "NORMAL")]:
         with counted(api(device), mode):
             outputs = session.model(
@@ -62,16 +63,19 @@ def output_shapes(model, weights, arch, mode):
         del outputs
 
 
-@pytest.mark.parametrize(("model", "arch"), [*zip(OUTPUTS, CHIPS * 2, strict=True)])
-def test_ttnn_accepts_every_op_at_full_size(quick_dry_runs, model, weights, arch):
-    assert list(in_child(output_shapes, model, weights, arch, "NO_DISPATCH")) == [OUTPUTS[model]]
+@pytest.mark.parametrize(
+    ("model", "board", "grid"),
+    [("detr", "p100", None), ("ultraface-slim", "n150", None), ("ultraface-rfb", "n300", "8x7"), ("rf-detr", "p300", None)],
+)
+def test_ttnn_accepts_every_op_at_full_size(quick_dry_runs, model, weights, board, grid):
+    assert list(in_child(output_shapes, model, weights, board, "NO_DISPATCH", grid)) == [OUTPUTS[model]]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", CHIPS)
 @pytest.mark.parametrize("model", OUTPUTS)
-def test_a_port_builds_and_fits_at_full_size(model, weights, arch):
-    found = list(in_child(output_shapes, model, weights, arch, "NORMAL"))
+@pytest.mark.parametrize("board", BOARDS)
+def test_a_port_builds_and_fits_at_full_size(model, weights, board):
+    found = list(in_child(output_shapes, model, weights, board, "NORMAL"))
     assert found == [OUTPUTS[model]] * (2 if model == "detr" else 1)
 
 
@@ -186,28 +190,34 @@ def test_sampling_takes_no_more_ops_for_more_points(quick_dry_runs):
     assert (np.array(others) <= fewest).all()
 
 
-def real_outcomes(count):
+def real_outcomes(seeds):
     device = open_device("mock")
-    for seed in range(count):
+    for seed in seeds:
         with counted(api(device), "NO_DISPATCH"):
             found = outcome(seed, device)
         yield found
 
 
 @pytest.mark.filterwarnings("ignore::ttport.rules.errors.InexactWarning")
-def test_emulator_refuses_what_ttnn_refuses(quick_dry_runs):
-    emulator = open_device("emulator", release=resolve("mock").platform.release)
-    pairs = [(real, outcome(seed, emulator)) for seed, real in enumerate(in_child(real_outcomes, 560))]
-    compared = [(real, emulated) for real, emulated in pairs if emulated[1] != "not modelled"]
-    refusals = sum(real[1] == "refused" for real, _ in compared)
-    print("compared:", len(compared), "refused:", refusals)
-    differing = [f"{real} != {emulated[1:]}" for real, emulated in compared if real[1] != emulated[1]]
+def test_emulator_refuses_what_ttnn_refuses(pytestconfig):
+    """A ttnn that builds kernels for each call that it accepts gets only some of those, unless --slow is given."""
+    release = resolve("mock").platform.release
+    emulator = open_device("emulator", release=release)
+    emulated = {seed: outcome(seed, emulator) for seed in range(560)}
+    modelled = [seed for seed, found in emulated.items() if found[1] != "not modelled"]
+    refused = [seed for seed in modelled if emulated[seed][1] == "refused"]
+    accepted = [seed for seed in modelled if seed not in refused]
+    seeds = refused + (accepted if release == "0.76.0" or pytestconfig.getoption("slow") else accepted[:14])
+    pairs = zip(in_child(real_outcomes, seeds), map(emulated.get, seeds), strict=True)
+    differing = [f"{real} != {ours[1:]}" for real, ours in pairs if real[1] != ours[1]]
+    print("compared:", len(seeds), "refused:", len(refused))
     assert not differing, "\n".join(differing)
-    assert len(compared) >= 500
-    assert refusals >= 100
+    assert len(modelled) >= 500
+    assert len(refused) >= 100
 
 
 def test_opening_a_device_is_silent_and_leaves_no_files(tmp_path):
-    script = "from ttport.targets import *; close_device(open_device('mock')); print('done')"
+    script = "from ttport.rules.platforms import BOARDS
+from ttport.targets import *; close_device(open_device('mock')); print('done')"
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stdout, run.stderr, list(tmp_path.iterdir())) == (0, "done\n", "", [])
