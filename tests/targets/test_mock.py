@@ -65,7 +65,12 @@ def output_shapes(model, weights, board, mode, grid=None):
 
 @pytest.mark.parametrize(
     ("model", "board", "grid"),
-    [("detr", "p100", None), ("ultraface-slim", "n150", None), ("ultraface-rfb", "n300", "8x7"), ("rf-detr", "p300", None)],
+    [
+        ("detr", "p100", None),
+        ("ultraface-slim", "n150", None),
+        ("ultraface-rfb", "n300", "8x7"),
+        ("rf-detr", "p300", None),
+    ],
 )
 def test_ttnn_accepts_every_op_at_full_size(quick_dry_runs, model, weights, board, grid):
     assert list(in_child(output_shapes, model, weights, board, "NO_DISPATCH", grid)) == [OUTPUTS[model]]
@@ -217,7 +222,6 @@ def test_emulator_refuses_what_ttnn_refuses(pytestconfig):
 
 
 def test_opening_a_device_is_silent_and_leaves_no_files(tmp_path):
-    script = "from ttport.rules.platforms import BOARDS
-from ttport.targets import *; close_device(open_device('mock')); print('done')"
+    script = "from ttport.targets import *; close_device(open_device('mock')); print('done')"
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stdout, run.stderr, list(tmp_path.iterdir())) == (0, "done\n", "", [])
