@@ -187,8 +187,8 @@ print(device.arch().name, __name__)
 
 def test_run_gives_a_script_the_emulator_and_names_its_line(tmp_path):
     (script := tmp_path / "mine.py").write_text(SCRIPT)
-    assert command("run", "--arch=wormhole", script).stdout == "WORMHOLE_B0 __main__\n"
-    refused = command("run", script, "--odd")
+    assert command("run", "--target=emulator", "--arch=wormhole", script).stdout == "WORMHOLE_B0 __main__\n"
+    refused = command("run", "--target=emulator", script, "--odd")
     assert refused.returncode == 2
     assert re.search(r"multiple of 32\n  at .*mine.py:9: ttnn.grid_sample", refused.stderr)
 
