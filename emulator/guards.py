@@ -3,6 +3,7 @@
 from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.events import report_inexact
 from ttport.rules.errors import InexactWarning, NotModelledError, RefusedError
+from ttport.rules.platforms import PLATFORMS, Platform
 
 
 def require(condition: object, message: str) -> None:
@@ -29,6 +30,13 @@ def warn_unless_exact(condition: object, what: str) -> None:
 def warn_unless_vetted(what: str) -> None:
     """For a form that ttnn may refuse or place otherwise. On shadow, real ttnn has already said."""
     warn_unless_exact(ttnn_choices(), what)
+
+
+def warn_unless_recorded(platform: Platform, what: str) -> None:
+    """For arithmetic that was compared with the simulator's on the first platform only."""
+    first = PLATFORMS[0]
+    is_first = (platform.wormhole, platform.followed_release) == (first.wormhole, first.followed_release)
+    warn_unless_exact(is_first, f"{what} on this chip and release")
 
 
 def axis_of(dim: int, rank: int) -> int:

@@ -1,4 +1,4 @@
-"""Moves that ttnn builds from those in ``movement``."""
+"""Moves that ttnn builds from simpler ones."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from ttport.emulator.chip.formats import TILE, DataType
 from ttport.emulator.configs import Layout, Tile
 from ttport.emulator.guards import axis_of, require, require_modelled
 from ttport.emulator.memory import MemoryConfig
-from ttport.emulator.ops import movement
+from ttport.emulator.ops import joining, movement, slicing
 from ttport.emulator.table import CORES, Options, op
 from ttport.emulator.tensor import Tensor, padded_shape
 
@@ -55,7 +55,7 @@ def untilize_with_unpadding(
     input_tensor: Tensor, output_tensor_end: Sequence[int], *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
     ends = [last + 1 for last in output_tensor_end]
-    return movement.slice(untilize(input_tensor), [0] * len(ends), ends, memory_config=memory_config)
+    return slicing.slice(untilize(input_tensor), [0] * len(ends), ends, memory_config=memory_config)
 
 
 @op()
@@ -67,12 +67,12 @@ def unsqueeze_to_4D(tensor: Tensor) -> Tensor:
 @op()
 def chunk(input_tensor: Tensor, chunks: int, dim: int) -> list[Tensor]:
     require(chunks > 0, "needs a chunk or more")
-    return movement.split(input_tensor, -(-input_tensor.shape[axis_of(dim, input_tensor.shape.rank)] // chunks), dim)
+    return slicing.split(input_tensor, -(-input_tensor.shape[axis_of(dim, input_tensor.shape.rank)] // chunks), dim)
 
 
 @op()
 def stack(input_tensors: Sequence[Tensor], dim: int) -> Tensor:
-    return movement.concat([movement.unsqueeze(x, dim) for x in input_tensors], dim)
+    return joining.concat([movement.unsqueeze(x, dim) for x in input_tensors], dim)
 
 
 @op()
@@ -81,9 +81,7 @@ def expand(input_tensor: Tensor, output_shape: Sequence[int], *, memory_config: 
     require(new_axes >= 0, "cannot lower the rank")
     pairs = list(zip([1] * new_axes + list(input_tensor.shape), output_shape, strict=True))
     require(all(size == 1 or wanted in (size, -1) for size, wanted in pairs), "only sizes of 1 can grow")
-    return movement.repeat(
-        input_tensor, [max(wanted // size, 1) for size, wanted in pairs], memory_config=memory_config
-    )
+    return joining.repeat(input_tensor, [max(wanted // size, 1) for size, wanted in pairs], memory_config=memory_config)
 
 
 @op()

@@ -1,0 +1,104 @@
+"""Ops that join tensors, or extend one."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttport.emulator.chip.formats import TILE
+from ttport.emulator.guards import (
+    axis_of,
+    require,
+    require_modelled,
+    warn_unless_exact,
+    warn_unless_vetted,
+)
+from ttport.emulator.memory import (
+    DRAM_MEMORY_CONFIG,
+    HEIGHT,
+    MemoryConfig,
+)
+from ttport.emulator.ops.movement import as_stored, moved, through_compute
+from ttport.emulator.table import CORES, Arguments, op
+from ttport.emulator.tensor import Tensor
+
+
+def _fills_known_shards(x: Tensor) -> bool:
+    shards = x.memory_config().shard_spec
+    return shards is not None and math.prod(shards.shape) * shards.num_cores() == x.logical_volume()
+
+
+@op(unmodelled={"output_tensor": None}, placement=CORES, inexact="of unknown or partly filled shards")
+def concat(
+    tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConfig | None = None, groups: int = 1
+) -> Tensor:
+    require(tensors, "needs at least one tensor")
+    first = tensors[0]
+    axis, rank = axis_of(dim, first.shape.rank), first.shape.rank
+    for x in tensors:
+        require(x.device(), "the tensors must be on the device")
+        require_modelled(x.layout is first.layout, "concat of tiled with row-major tensors")
+        require(x.dtype is first.dtype, "the tensors must share a dtype")
+        others = [np.delete(shape, axis).tolist() for shape in (x.shape, first.shape) if len(shape) == rank]
+        require(len(others) == 2 and others[0] == others[1], f"{x.shape} does not fit {first.shape}")
+    require(groups == 1 or first.is_sharded(), "groups need sharded tensors")
+    if len(tensors) == 1:
+        return first.viewed(first.shape, memory_config or DRAM_MEMORY_CONFIG)
+    has_batch = axis < rank - 2 and math.prod(first.shape[:axis]) > 1
+    warn_unless_exact(not (first.is_sharded() and has_batch), "concat of a sharded batch along a leading dimension")
+    if first.is_sharded() and not all(map(_fills_known_shards, tensors)):
+        warn_unless_vetted("concat of unknown or partly filled shards, which ttnn may refuse or join wrongly")
+    by_tensor = [np.split(x.values, groups, axis) for x in tensors]
+    pieces = [parts[group] for group in range(groups) for parts in by_tensor]
+    result = moved(first, np.concatenate(pieces, axis), memory_config or DRAM_MEMORY_CONFIG)
+    # Rows that do not start on an aligned address are transposed, joined and transposed back.
+    alignment = 32 if first.platform.wormhole else 64
+    whole_tiles = first.is_tiled and not any(x.shape[-1] % TILE for x in tensors)
+    if axis == rank - 1 and not whole_tiles and any(x.shape[-1] * 4 % alignment for x in tensors):
+        return through_compute(result, first.platform.kernels.exact_moves)
+    return result
+
+
+def _pad_to_shape(
+    input_tensor: Tensor,
+    output_padded_shape: Sequence[int],
+    input_tensor_start: Sequence[int],
+    value: float,
+    **options: object,
+) -> Arguments:
+    axes = zip(output_padded_shape, input_tensor_start, input_tensor.shape, strict=True)
+    padding = [(start, whole - start - size) for whole, start, size in axes]
+    return {"input_tensor": input_tensor, "padding": padding, "value": value, **options}
+
+
+@op(placement=CORES, overloads=[_pad_to_shape], inexact="of other shards than row-major ones by height")
+def pad(
+    input_tensor: Tensor,
+    padding: Sequence[Sequence[int]],
+    value: float,
+    *,
+    use_multicore: bool = True,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """By a pair for each dimension."""
+    x = input_tensor
+    require(len(padding) <= x.shape.rank, "more padding than dimensions")
+    widths = [(0, 0)] * (x.shape.rank - len(padding)) + [tuple(pair) for pair in padding]
+    require(np.min(widths) >= 0, "padding cannot be negative")
+    require(not (x.is_tiled and any(before for before, _ in widths)), "a tiled tensor cannot be padded at the front")
+    if not np.any(widths):
+        return x.viewed(x.shape, memory_config)
+    keeps_shards = x.is_sharded() and not any(widths[-1])
+    memory_config = memory_config or (x.memory_config() if keeps_shards else None)
+    if x.is_sharded() and (x.is_tiled or x.memory_config().memory_layout is not HEIGHT):
+        warn_unless_vetted("padding other shards than row-major ones by height, which ttnn may refuse")
+    fill = as_stored(value, x.dtype)
+    return moved(x, np.pad(x.values, np.array(widths), constant_values=fill), memory_config, fill)
+
+
+@op(only_on={">=0.81.1": {"optional_output_tensor": None}})
+def repeat(input_tensor: Tensor, repeat_dims: Sequence[int], *, memory_config: MemoryConfig | None = None) -> Tensor:
+    require(input_tensor.device(), "the tensor must be on the device")
+    if set(repeat_dims) == {1} and len(repeat_dims) <= input_tensor.shape.rank:
+        return input_tensor.viewed(input_tensor.shape, memory_config)
+    return moved(input_tensor, np.tile(input_tensor.values, tuple(repeat_dims)), memory_config)
