@@ -287,7 +287,7 @@ def _over_patches(
     warn_unless_exact(not straddles, "conv2d into a block format, with patches that straddle pixels")
     if dtype is not FP32 and (x.dtype is FP32 or dtype.is_block) and not straddles:
         cut = not (mode.fp32 and mode.arithmetic.wormhole)
-        image = apply(_as_patch, image, out=image, dtype=dtype, cut=cut, precise=mode.fp32)
+        image = apply(_as_patch, image, out=image, dtype=dtype, cut=cut, precise=mode.fp32 and cut)
     blocks = order.blocks(window.taps())
     starts = np.zeros(whole_tiles(window.pixels), np.int64)
     starts[: window.pixels] = window.corners() * order.channels
