@@ -26,7 +26,8 @@ class Breach(NamedTuple):
 
     @property
     def rule(self) -> Rule:
-        return BY_ID[self.rule_id]
+        rule: Rule = BY_ID[self.rule_id]
+        return rule
 
 
 @contextlib.contextmanager
