@@ -7,7 +7,7 @@ from ttport.rules.catalogue import formats, matrix, movement, norms, sampling, s
 from ttport.rules.rule import Rule
 
 _FAMILIES = (formats, movement, matrix, windows, norms, selection, sampling)
-RULES = [rule for family in _FAMILIES for rule in family.RULES]
+RULES: list[Rule] = [rule for family in _FAMILIES for rule in family.RULES]
 BY_ID = {rule.id: rule for rule in RULES}
 
 
