@@ -15,7 +15,7 @@ from ttport.rules.rule import Rule
 from ttport.targets.calls import intercepted
 from ttport.targets.source_lines import caller, users_line
 
-_HELPERS = Path(ttport.common.__file__).parent
+_HELPERS = Path(ttport.common.__file__).resolve().parent
 
 
 class Breach(NamedTuple):
