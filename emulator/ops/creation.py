@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, DataType
+from ttport.emulator.chip.mode import cut_to_bf16
 from ttport.emulator.configs import Layout
 from ttport.emulator.device import Device
+from ttport.emulator.guards import require, warn_inexact
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttport.emulator.ops.transfer import from_torch
 from ttport.emulator.table import Arguments, op
@@ -110,3 +113,61 @@ def arange(
     layout: Layout = Layout.ROW_MAJOR,
 ) -> Tensor:
     return from_torch(np.arange(start, end, step), dtype, layout=layout, device=device, memory_config=memory_config)
+
+
+@op()
+def moreh_full(
+    shape: Sequence[int],
+    fill_value: float,
+    device: Device,
+    *,
+    dtype: DataType = BF16,
+    layout: Layout = Layout.TILE,
+    memory_config: MemoryConfig = DRAM_MEMORY_CONFIG,
+) -> Tensor:
+    return full(shape, fill_value, dtype, layout, device, memory_config)
+
+
+@op()
+def moreh_full_like(
+    input: Tensor,
+    fill_value: float,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    return full_like(input, fill_value, dtype, layout, None, memory_config)
+
+
+@op()
+def from_buffer(
+    buffer: Sequence[float],
+    shape: Sequence[int],
+    dtype: DataType,
+    device: Device,
+    layout: Layout | None = None,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    values = np.reshape(buffer, tuple(shape))
+    return from_torch(values, dtype, layout=layout, device=device, memory_config=memory_config)
+
+
+@op(unmodelled={"mesh_mapper": None}, inexact="always: other numbers of the same distribution")
+def rand(
+    shape: Sequence[int],
+    device: Device,
+    *,
+    dtype: DataType = BF16,
+    layout: Layout = Layout.TILE,
+    memory_config: MemoryConfig = DRAM_MEMORY_CONFIG,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: int = 0,
+) -> Tensor:
+    """A seed of zero gives new numbers each time."""
+    require(low < high, "low must be less than high")
+    warn_inexact("the device's random numbers")
+    values = np.random.default_rng(seed or None).uniform(low, high, tuple(shape)).astype(np.float32)
+    if dtype is BF16:  # rounding up could reach the upper limit
+        values = apply(cut_to_bf16, values)
+    return from_torch(values, dtype, layout=layout, device=device, memory_config=memory_config)

@@ -5,20 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ttport.emulator.chip.formats import TILE
+from ttport.emulator.chip.formats import BF16, FP32, TILE
 from ttport.emulator.guards import (
     axis_of,
     require,
     require_modelled,
     warn_unless_exact,
+    warn_unless_recorded,
     warn_unless_vetted,
 )
 from ttport.emulator.memory import (
     DRAM_MEMORY_CONFIG,
     HEIGHT,
+    BufferType,
     MemoryConfig,
 )
-from ttport.emulator.ops.movement import as_stored, moved, through_compute
+from ttport.emulator.ops.movement import as_stored, moved, through_compute, transpose
 from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor
 
@@ -28,7 +30,11 @@ def _fills_known_shards(x: Tensor) -> bool:
     return shards is not None and math.prod(shards.shape) * shards.num_cores() == x.logical_volume()
 
 
-@op(unmodelled={"output_tensor": None}, placement=CORES, inexact="of unknown or partly filled shards")
+@op(
+    unmodelled={"output_tensor": None},
+    placement=CORES,
+    inexact="of unknown or partly filled shards, and of narrow block formats except on Blackhole with 0.76.0",
+)
 def concat(
     tensors: Sequence[Tensor], dim: int = 0, *, memory_config: MemoryConfig | None = None, groups: int = 1
 ) -> Tensor:
@@ -50,9 +56,20 @@ def concat(
         warn_unless_vetted("concat of unknown or partly filled shards, which ttnn may refuse or join wrongly")
     by_tensor = [np.split(x.values, groups, axis) for x in tensors]
     pieces = [parts[group] for group in range(groups) for parts in by_tensor]
-    result = moved(first, np.concatenate(pieces, axis), memory_config or DRAM_MEMORY_CONFIG)
+    values, memory_config = np.concatenate(pieces, axis), memory_config or DRAM_MEMORY_CONFIG
+    is_untilized = first.is_tiled and (rank == 1 or any(x.shape[axis] != x.padded_shape[axis] for x in tensors))
+    if first.dtype.is_block and is_untilized and not first.is_sharded():
+        first = first.like(first.data, dtype=BF16)
+    result = moved(first, values, memory_config)
     # Rows that do not start on an aligned address are transposed, joined and transposed back.
     alignment = 32 if first.platform.wormhole else 64
+    if axis == rank - 1 and first.dtype.is_block:
+        in_dram = [x for x in tensors if x.memory_config().buffer_type is BufferType.DRAM]
+        if any(x.shape[-1] % alignment for x in in_dram):  # ttnn counts a byte for each value
+            warn_unless_recorded(first.platform, f"concat of {first.dtype} along an unaligned width")
+            columns = np.concatenate([transpose(x, -2, -1).data for x in tensors], -2)
+            turned = first.like(columns, (*values.shape[:-2], *values.shape[:-3:-1]), memory_config=DRAM_MEMORY_CONFIG)
+            return transpose(turned, -2, -1, memory_config=memory_config)
     whole_tiles = first.is_tiled and not any(x.shape[-1] % TILE for x in tensors)
     if axis == rank - 1 and not whole_tiles and any(x.shape[-1] * 4 % alignment for x in tensors):
         return through_compute(result, first.platform.kernels.exact_moves)
@@ -102,3 +119,24 @@ def repeat(input_tensor: Tensor, repeat_dims: Sequence[int], *, memory_config: M
     if set(repeat_dims) == {1} and len(repeat_dims) <= input_tensor.shape.rank:
         return input_tensor.viewed(input_tensor.shape, memory_config)
     return moved(input_tensor, np.tile(input_tensor.values, tuple(repeat_dims)), memory_config)
+
+
+def _roll_flattened(input_tensor: Tensor, shifts: int, **options: object) -> Arguments:
+    return {"input_tensor": input_tensor, "shifts": shifts, "dim": None, **options}
+
+
+@op(overloads=[_roll_flattened], inexact="of a block format, or of float32 along the last dimension")
+def roll(
+    input_tensor: Tensor,
+    shifts: int | Sequence[int],
+    dim: int | Sequence[int] | None,
+    *,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    x, rank = input_tensor, input_tensor.shape.rank
+    require(x.device(), "the tensor must be on the device")
+    axes = None if dim is None else [axis_of(one, rank) for one in np.ravel(dim).tolist()]
+    require(axes is None or len(axes) == np.size(shifts), "needs a shift for each dimension")
+    may_be_cut = x.dtype is FP32 and (axes is None or rank - 1 in axes) and not x.platform.kernels.exact_moves
+    warn_unless_exact(not x.dtype.is_block and not may_be_cut, f"rolling {x.dtype}, which ttnn may round on the way")
+    return moved(x, np.roll(x.values, shifts, axes), memory_config)

@@ -17,6 +17,7 @@ from ttport.emulator.guards import (
     require_modelled,
     warn_inexact,
     warn_unless_exact,
+    warn_unless_recorded,
     warn_unless_vetted,
 )
 from ttport.emulator.memory import (
@@ -31,6 +32,7 @@ from ttport.emulator.ops.casts import typecast
 from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor, padded_shape, with_padding
 
+CASTING = "into bfloat4_b; and, except on Blackhole with 0.76.0, with other changes of dtype than to float32"
 _LEFTOVER = 96  # stands for whatever the memory held, where the device leaves padding unwritten
 _STRIP = 256  # a transpose is copied so many columns at a time, whose source rows stay in the cache
 
@@ -63,7 +65,7 @@ def through_compute(x: Tensor, exact: bool = True) -> Tensor:
     return x.like(apply(formats.pack, x.data, dtype=BF16) if x.dtype is BF16 else apply(formats.unpack, x.data))
 
 
-@op(inexact="with a change of dtype, other than bfloat16 to float32")
+@op(inexact=CASTING)
 def to_layout(
     tensor: Tensor,
     layout: Layout,
@@ -85,7 +87,11 @@ def to_layout(
     require_modelled(
         tensor.device() and not (dtype.is_integer or tensor.dtype.is_integer), f"to_layout into {dtype} here"
     )
-    warn_unless_exact(tensor.dtype is BF16 and dtype is FP32, "a change of dtype while changing the layout")
+    if (tensor.dtype, dtype) != (BF16, FP32):
+        warn_unless_exact(dtype is not DataType.BFLOAT4_B, "tilizing into bfloat4_b")
+        warn_unless_recorded(tensor.platform, "a change of dtype while changing the layout")
+    if tensor.dtype is FP32 and dtype.is_block:  # rounded twice, unlike typecast's
+        return result.like(apply(formats.pack, result.data, dtype=dtype), dtype=dtype)
     return typecast(result, dtype)
 
 
@@ -153,7 +159,7 @@ def unsqueeze(input_tensor: Tensor, dim: int) -> Tensor:
 @op()
 def squeeze(input_tensor: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     rank = input_tensor.shape.rank
-    axes = range(rank) if dim is None else [axis_of(one, rank) for one in np.ravel(dim).tolist()]
+    axes = range(rank) if dim is None or not rank else [axis_of(one, rank) for one in np.ravel(dim).tolist()]
     kept = [size for axis, size in enumerate(input_tensor.shape) if size != 1 or axis not in axes]
     return reshape(input_tensor, kept)
 

@@ -1,21 +1,27 @@
 """Pooling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ttport.emulator.chip import formats, matrix, sfpu
 from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.chip.formats import BF16, FACE, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import Conv2dSliceConfig, Layout, WormholeComputeKernelConfig, math_of
-from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact, warn_unless_recorded
 from ttport.emulator.memory import (
+    HEIGHT,
     MemoryConfig,
     TensorMemoryLayout,
+    extent,
 )
 from ttport.emulator.ops.movement import reshape
+from ttport.emulator.ops.selection import TiedIndices
+from ttport.emulator.plans.adaptive import adaptive_window
 from ttport.emulator.plans.pool import Pool, PoolPlan, plan_pool
 from ttport.emulator.plans.window import Window
 from ttport.emulator.table import op
@@ -24,6 +30,7 @@ from ttport.rules.calls import Call
 from ttport.rules.catalogue.windows import has_narrow_shards
 
 _UNSURE = "where ttnn may slice it, or picks narrow shards"
+_LARGE = "except on Blackhole with 0.76.0, over more than 32 pixels or over whole images"
 
 
 def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout) -> None:
@@ -57,7 +64,26 @@ def _largest(first: Lanes, *others: Lanes) -> Lanes:
     return first
 
 
-@op(unmodelled={"return_indices": False}, inexact=_UNSURE, frees=_frees_its_input)
+def _indices(result: Tensor, x: Tensor, window: Window) -> Tensor:
+    """Each maximum's place in its image, counted along the rows."""
+    channels, (top, _, left, _) = result.shape[-1], window.padding
+    pixels = window.padded_image(x, channels, whole_tiles(channels), -np.inf)[..., :channels].reshape(-1, channels)
+    largest = result.values.reshape(-1, channels)
+    places, matches = np.zeros(largest.shape, np.intp), np.zeros(largest.shape, np.int32)
+    for tap in window.taps().ravel()[::-1]:
+        at = window.corners() + tap
+        is_largest = pixels[at] == largest
+        places = np.where(is_largest, at[:, None], places)
+        matches += is_largest
+    _, rows, columns = np.unravel_index(places, (window.batch, *window.padded))
+    height, width = window.size
+    dtype = DataType.UINT16 if height * width <= np.iinfo(np.uint16).max else DataType.UINT32
+    indices = ((rows - top) * width + columns - left).astype(dtype.storage)
+    kind = TiedIndices if matches.max() > 1 else Tensor
+    return kind.of(indices, result.shape, dtype, Layout.ROW_MAJOR, x.device(), result.memory_config())
+
+
+@op(inexact=_UNSURE + "; the indices of tied values", frees=_frees_its_input)
 def max_pool2d(
     input_tensor: Tensor,
     batch_size: int,
@@ -75,10 +101,11 @@ def max_pool2d(
     applied_shard_scheme: TensorMemoryLayout | None = None,
     deallocate_input: bool = False,
     reallocate_halo_output: bool = True,
+    return_indices: bool = False,
     dtype: DataType = BF16,
     output_layout: Layout = Layout.ROW_MAJOR,
     config_tensor_in_dram: bool = False,
-) -> Tensor:
+) -> Tensor | list[Tensor]:
     window = Window.of(batch_size, (input_h, input_w), kernel_size, stride, padding, dilation)
     _checked(input_tensor, window, dtype, output_layout)
     window = window.with_ceil_mode() if ceil_mode else window
@@ -93,7 +120,11 @@ def max_pool2d(
         largest = taps[0]
     pool = Pool(input_tensor, window, channels, dtype, output_layout is Layout.TILE, averages=False)
     plan = plan_pool(pool, applied_shard_scheme, dram_slice_config)
-    return _result(pool, plan, largest[..., :channels], memory_config)
+    result = _result(pool, plan, largest[..., :channels], memory_config)
+    if not return_indices:
+        return result
+    require(output_layout is Layout.ROW_MAJOR, "indices need ROW_MAJOR_LAYOUT")
+    return [result, _indices(result, input_tensor, window)]
 
 
 def _counted_pixels(window: Window, unextended: Window, with_padding: bool) -> np.ndarray:
@@ -105,7 +136,26 @@ def _counted_pixels(window: Window, unextended: Window, with_padding: bool) -> n
     return counted
 
 
-@op(inexact="over more than 32 pixels, or over whole images; " + _UNSURE, frees=_frees_its_input)
+def _ends_in_half_a_tile(pool: Pool, scheme: TensorMemoryLayout | None, result: MemoryConfig | None) -> bool:
+    """Whether a core's channels do. The kernel then takes 16 pixels at a time, and sums more than that in float32."""
+    memory = pool.x.memory_config() if pool.x.is_sharded() else result
+    cores = 1
+    if memory is not None and memory.shard_spec is not None:
+        _, cores = extent(memory.shard_spec.grid, memory.memory_layout)
+    else:
+        by_height = HEIGHT in (scheme, pool.x.memory_config().memory_layout)
+        warn_unless_exact(by_height, "avg_pool2d over 17 to 32 pixels, whose accumulator depends on unknown shards")
+    return 0 < pool.channels // cores % TILE <= FACE
+
+
+def _runs_as_a_sum(x: Tensor, window: Window) -> bool:
+    """ttnn averages whole images by a reduction, if it can tell them apart without rounding. It then ignores dtype."""
+    fills_tiles = window.size[0] * window.size[1] % TILE == 0
+    padded_pixels = x.volume() // x.padded_shape[-1]
+    return padded_pixels % window.batch == 0 and (fills_tiles or not x.dtype.is_block)
+
+
+@op(inexact=f"{_UNSURE}; {_LARGE}", frees=_frees_its_input)
 def avg_pool2d(
     input_tensor: Tensor,
     batch_size: int,
@@ -135,29 +185,40 @@ def avg_pool2d(
     unextended, window = window, window.with_ceil_mode() if ceil_mode else window
     taps = window.taps().ravel()
     whole = window.kernel == window.size and not any(window.padding)
-    warn_unless_exact(len(taps) <= TILE and not whole, "avg_pool2d over more than 32 pixels, or over whole images")
+    if len(taps) > TILE or whole:
+        warn_unless_recorded(input_tensor.platform, "avg_pool2d over more than 32 pixels, or over whole images,")
     places = window.corners() + taps[:, None]
     if divisor_override:
         divisors = np.full(window.pixels, divisor_override)
     else:
         divisors = _counted_pixels(window, unextended, count_include_pad).ravel()[places].sum(0)
 
-    math = math_of(compute_kernel_config, ComputeMode(input_tensor.platform.arithmetic, 4, len(taps) > 16 or whole))
+    pool = Pool(input_tensor, window, channels, dtype, output_layout is Layout.TILE, averages=True)
+    is_a_sum = whole and applied_shard_scheme is None and _runs_as_a_sum(input_tensor, window)
+    if is_a_sum:
+        plan = PoolPlan(MemoryConfig(buffer_type=(memory_config or input_tensor.memory_config()).buffer_type))
+    else:
+        plan = plan_pool(pool, applied_shard_scheme, dram_slice_config)
+    fp32 = is_a_sum or len(taps) > TILE
+    if not fp32 and len(taps) > FACE and compute_kernel_config is None:
+        is_the_kernels = memory_config is None or not ttnn_choices()
+        fp32 = _ends_in_half_a_tile(pool, applied_shard_scheme, plan.memory if is_the_kernels else None)
+    math = math_of(compute_kernel_config, ComputeMode(input_tensor.platform.arithmetic, 4, fp32))
     pixels = window.padded_image(input_tensor, channels, whole_tiles(channels)).reshape(-1, whole_tiles(channels))
     means = np.empty((window.pixels, whole_tiles(channels)), np.float32)
     for divisor in np.unique(divisors):
         patches = pixels[places[:, divisors == divisor]].reshape(1, len(taps), -1)
         sums = matrix.column_sums(patches, apply(cut_to_bf16, 1 / float(divisor)), math.phases, math.accumulator)
         means[divisors == divisor] = sums.reshape(-1, means.shape[1])
-    pool = Pool(input_tensor, window, channels, dtype, output_layout is Layout.TILE, averages=True)
-    if whole and applied_shard_scheme is None:  # ttnn runs it as a sum
-        plan = PoolPlan(MemoryConfig(buffer_type=input_tensor.memory_config().buffer_type))
-    else:
-        plan = plan_pool(pool, applied_shard_scheme, dram_slice_config)
+    if is_a_sum:
+        means = apply(formats.pack, means, dtype=input_tensor.dtype)
+        pool = replace(pool, dtype=input_tensor.dtype if pool.into_tiles else BF16)
+        if memory_config is not None and memory_config.is_sharded():
+            memory_config = None
     return _result(pool, plan, means[:, :channels], memory_config)
 
 
-@op(inexact="always")
+@op(inexact="where avg_pool2d is")
 def global_avg_pool2d(
     input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, dtype: DataType | None = None
 ) -> Tensor:
@@ -191,16 +252,38 @@ def adaptive_avg_pool2d(
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
     deallocate_input: bool = False,
 ) -> Tensor:
-    require_modelled(input_h % output_size[0] == input_w % output_size[1] == 0, "adaptive pooling into uneven patches")
-    patch, shape = (input_h // output_size[0], input_w // output_size[1]), (batch_size, input_h, input_w, channels)
     return avg_pool2d(
         input_tensor,
-        *shape,
-        patch,
-        patch,
-        (0, 0),
+        *(batch_size, input_h, input_w, channels),
+        *adaptive_window((input_h, input_w), output_size),
+        count_include_pad=False,
         memory_config=memory_config,
         dram_slice_config=dram_slice_config,
         applied_shard_scheme=applied_shard_scheme,
         compute_kernel_config=compute_kernel_config,
+    )
+
+
+@op(placement={"reallocate_output": True}, inexact=_UNSURE, frees=_frees_its_input)
+def adaptive_max_pool2d(
+    input_tensor: Tensor,
+    batch_size: int,
+    input_h: int,
+    input_w: int,
+    channels: int,
+    output_size: Sequence[int],
+    *,
+    memory_config: MemoryConfig | None = None,
+    dram_slice_config: Conv2dSliceConfig | None = None,
+    applied_shard_scheme: TensorMemoryLayout | None = None,
+    deallocate_input: bool = False,
+) -> Tensor | list[Tensor]:
+    return max_pool2d(
+        input_tensor,
+        *(batch_size, input_h, input_w, channels),
+        *adaptive_window((input_h, input_w), output_size),
+        (1, 1),
+        memory_config=memory_config,
+        dram_slice_config=dram_slice_config,
+        applied_shard_scheme=applied_shard_scheme,
     )

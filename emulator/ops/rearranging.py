@@ -13,16 +13,15 @@ from ttport.emulator.table import CORES, Options, op
 from ttport.emulator.tensor import Tensor, padded_shape
 
 _CORES: Options = {**CORES, "use_multicore": True}
-_CASTING = "with a change of dtype, other than bfloat16 to float32"
 
 
-@op(placement=_CORES, unmodelled={"use_low_perf": False, "tile": Tile()}, inexact=_CASTING)
+@op(placement=_CORES, unmodelled={"use_low_perf": False, "tile": Tile()}, inexact=movement.CASTING)
 def tilize(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, dtype: DataType | None = None) -> Tensor:
     require(not any(size % TILE for size in input_tensor.shape[-2:]), "needs whole tiles")
     return tilize_with_zero_padding(input_tensor, memory_config=memory_config, output_dtype=dtype)
 
 
-@op(placement=_CORES, inexact=_CASTING)
+@op(placement=_CORES, inexact=movement.CASTING)
 def tilize_with_zero_padding(
     input_tensor: Tensor, *, memory_config: MemoryConfig | None = None, output_dtype: DataType | None = None
 ) -> Tensor:
@@ -30,7 +29,7 @@ def tilize_with_zero_padding(
     return movement.to_layout(input_tensor, Layout.TILE, output_dtype, memory_config)
 
 
-@op(placement=_CORES, inexact=_CASTING)
+@op(placement=_CORES, inexact=movement.CASTING)
 def tilize_with_val_padding(
     input_tensor: Tensor,
     output_tensor_shape: Sequence[int],
@@ -55,7 +54,10 @@ def untilize_with_unpadding(
     input_tensor: Tensor, output_tensor_end: Sequence[int], *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
     ends = [last + 1 for last in output_tensor_end]
-    return slicing.slice(untilize(input_tensor), [0] * len(ends), ends, memory_config=memory_config)
+    x = input_tensor
+    if len(ends) == len(x.padded_shape) and np.greater(ends, x.shape).any():  # the padding becomes values
+        x = x.like(x.data, x.padded_shape)
+    return slicing.slice(untilize(x), [0] * len(ends), ends, memory_config=memory_config)
 
 
 @op()

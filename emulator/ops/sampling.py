@@ -46,6 +46,25 @@ def _mixed(x: Tensor, corners: np.ndarray, weights: np.ndarray, math: ComputeMod
     return taps.mix(pixels.reshape(-1, channels), at.reshape(-1, 4), weights.reshape(-1, 4), math, x.dtype)
 
 
+def _nearest_pixels(grid: np.ndarray, size: Sequence[int], align_corners: bool) -> np.ndarray:
+    """From (x, y) pairs, each point's (row, column), or -1 for both if it lies outside."""
+    sides = np.array(size, np.float32)
+    pixels = (grid[..., ::-1] + 1) * ((sides - align_corners) / 2)
+    if align_corners:  # ties away from zero
+        nearest = np.trunc(pixels + np.copysign(0.5, pixels, dtype=np.float64))
+    else:
+        nearest = np.floor(pixels - np.float32(0.5) + np.float32(0.5))
+    inside = ((nearest >= 0) & (nearest < sides)).all(-1, keepdims=True)
+    return np.where(inside, nearest, -1).astype(np.int32)
+
+
+def _picked(x: Tensor, places: np.ndarray) -> np.ndarray:
+    """``[batch, points, channels]`` for ``[batch, points, 2]``."""
+    inside = ((places >= 0) & (places < x.shape[1:3])).all(-1, keepdims=True)
+    rows, columns = np.moveaxis(np.where(inside, places, 0), -1, 0)
+    return np.where(inside, x.data[np.arange(len(places))[:, None], rows, columns], np.float32(0))
+
+
 @op()
 def grid_sample(
     input_tensor: Tensor,
@@ -59,13 +78,12 @@ def grid_sample(
     memory_config: MemoryConfig | None = None,
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
 ) -> Tensor:
-    x, per_point = input_tensor, _PRECOMPUTED if use_precomputed_grid else 2
+    x, per_point = input_tensor, _PRECOMPUTED if use_precomputed_grid and mode == "bilinear" else 2
     for tensor in (x, grid):
         require(tensor.device() and not tensor.is_tiled, "needs ROW_MAJOR_LAYOUT tensors on the device")
         require(tensor.shape.rank == 4 and tensor.dtype in (BF16, FP32), "needs bfloat16 or float32 of rank 4")
     require(padding_mode == "zeros" and mode in ("bilinear", "nearest"), "pads with zeros, and is bilinear or nearest")
     require(mode == "bilinear" or use_precomputed_grid, 'mode="nearest" needs a precomputed grid')
-    require_modelled(mode == "bilinear", 'grid_sample with mode="nearest"')
     require(x.shape[0] == grid.shape[0], f"the batches of {x.shape} and {grid.shape} differ")
     require(x.shape[-1] % TILE == 0, "the channels must be a multiple of 32")
     require(grid.dtype is BF16 or not use_precomputed_grid, "a precomputed grid must be bfloat16")
@@ -79,13 +97,15 @@ def grid_sample(
     )
 
     points = grid.data.reshape(x.shape[0], -1, per_point)
-    if use_precomputed_grid:
-        corners, weights = points.view(np.int32)[..., :2] >> 16, points[..., 2:]
+    if mode == "nearest":
+        samples = _picked(x, points.view(np.int32) >> 16)
+    elif use_precomputed_grid:
+        samples = _mixed(x, points.view(np.int32)[..., :2] >> 16, points[..., 2:], math)
     else:
-        corners, weights = _corner_and_weights(points, x.shape[1:3], align_corners)
+        samples = _mixed(x, *_corner_and_weights(points, x.shape[1:3], align_corners), math)
     wider, deeper = (1, count) if batch_output_channels else (count, 1)
     shape = (*grid.shape[:2], grid.shape[2] * wider, x.shape[3] * deeper)
-    return grid.like(_mixed(x, corners, weights, math), shape, x.dtype, memory_config=memory_config)
+    return grid.like(samples, shape, x.dtype, memory_config=memory_config)
 
 
 @op(kind="bookkeeping")
@@ -99,9 +119,11 @@ def prepare_grid_sample_grid(
     output_dtype: DataType | None = None,
 ) -> Tensor:
     require(grid.device() is None and grid.dtype is FP32 and grid.shape[-1] == 2, "needs float32 pairs on the host")
-    require_modelled(
-        (mode, padding_mode, output_dtype or BF16) == ("bilinear", "zeros", BF16), "that kind of prepared grid"
-    )
+    require(padding_mode == "zeros" and mode in ("bilinear", "nearest"), "pads with zeros, and is bilinear or nearest")
+    require_modelled(output_dtype in (None, BF16), f"a prepared grid of {output_dtype}")
+    if mode == "nearest":
+        places = _nearest_pixels(grid.values, input_shape[1:3], align_corners) << 16
+        return Tensor.of(places.view(np.float32), places.shape, BF16, Layout.ROW_MAJOR)
     corners, weights = _corner_and_weights(grid.values, input_shape[1:3], align_corners)
     data = np.concatenate([(corners.astype(np.int32) << 16).view(np.float32), converted(weights, BF16)], -1)
     return Tensor.of(data, data.shape, BF16, Layout.ROW_MAJOR)

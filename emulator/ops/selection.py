@@ -1,4 +1,4 @@
-"""sort, topk, argmax and gather."""
+"""sort, topk and argmax."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ttport.rules.errors import InexactWarning
 _TIES = "in the order of tied keys, and of block formats"
 
 
-class _TiedIndices(Tensor):
+class TiedIndices(Tensor):
     """The values of a sort with ties are the device's, so only reading its indices needs a warning."""
 
     @property
@@ -45,9 +45,7 @@ def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: Mem
     indices = with_padding(order.astype(index_dtype.storage), Layout.TILE)
     return [
         moved(x, values, memory_config, 0 if x.dtype.is_block else filler),
-        (_TiedIndices if tied else Tensor).of(
-            indices, order.shape, index_dtype, Layout.TILE, x.device(), memory_config
-        ),
+        (TiedIndices if tied else Tensor).of(indices, order.shape, index_dtype, Layout.TILE, x.device(), memory_config),
     ]
 
 
@@ -65,7 +63,7 @@ def sort(
     return _first(input_tensor, input_tensor.shape[dim], dim, descending, memory_config)
 
 
-@op(output="output_tensor", unmodelled={**CORES, "indices_tensor": None, "stable": False}, inexact=_TIES)
+@op(output="output_tensor", placement=CORES, unmodelled={"stable": False}, inexact=_TIES)
 def topk(
     input_tensor: Tensor,
     k: int = 32,
@@ -73,6 +71,7 @@ def topk(
     largest: bool = True,
     sorted: bool = True,
     *,
+    indices_tensor: Tensor | None = None,
     memory_config: MemoryConfig | None = None,
 ) -> list[Tensor]:
     """The kernel sorts whether or not it is asked to."""
@@ -81,10 +80,13 @@ def topk(
     require(not x.is_sharded(), "needs an interleaved tensor")
     require(x.dtype is not FP32 or x.platform.kernels.float32_top_k, "needs bfloat16 or bfloat8_b")
     require(0 <= k <= x.shape[axis_of(dim, x.shape.rank)], f"k={k} is out of range")
+    if indices_tensor is not None:
+        counts_up = indices_tensor.shape == x.shape and (indices_tensor.values == np.arange(x.shape[-1])).all()
+        require_modelled(counts_up and dim in (-1, x.shape.rank - 1), "topk with indices that do not count up each row")
     return _first(x, k, dim, largest, memory_config)
 
 
-@op(output="output_tensor", unmodelled=CORES, only_on={">=0.81.1": {"enable_secondary_dm": None}})
+@op(output="output_tensor", placement=CORES, only_on={">=0.81.1": {"enable_secondary_dm": None}})
 def argmax(
     input_tensor: Tensor, dim: int | None = None, keepdim: bool = False, *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
@@ -96,18 +98,3 @@ def argmax(
     if not keepdim:
         places = places.squeeze(axis)
     return x.like(places.astype(np.uint32), places.shape, DataType.UINT32, Layout.ROW_MAJOR, memory_config)
-
-
-@op(output="out", placement=CORES, unmodelled={"sparse_grad": False})
-def gather(input: Tensor, dim: int, index: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
-    x, axis = input, axis_of(dim, input.shape.rank)
-    require(index.dtype in (DataType.UINT16, DataType.UINT32), "the index must be uint16 or uint32")
-    require(
-        index.shape.rank == x.shape.rank and index.layout is x.layout, "the index needs the input's rank and layout"
-    )
-    require_modelled(not x.is_sharded() and not index.is_sharded(), "gather of sharded tensors")
-    require_modelled(x.is_tiled and not x.dtype.is_block, "gather of row-major or block-format tensors")
-    require_modelled(axis == x.shape.rank - 1 or x.dtype is BF16, f"gather of {x.dtype} along a leading dimension")
-    require_modelled(not np.delete(np.subtract(x.shape, index.shape), axis).any(), "gather from part of a tensor")
-    require_modelled(index.values.max(initial=0) < x.shape[axis], "gather with an index that is out of range")
-    return moved(x, np.take_along_axis(x.values, index.values.astype(np.intp), axis), memory_config)

@@ -2,14 +2,17 @@
 
 import builtins
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ttport.emulator.chip.formats import BF16, TILE
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.guards import (
     axis_of,
     require,
+    require_modelled,
     warn_unless_vetted,
 )
 from ttport.emulator.memory import (
@@ -17,7 +20,7 @@ from ttport.emulator.memory import (
 )
 from ttport.emulator.ops.movement import moved
 from ttport.emulator.table import CORES, op
-from ttport.emulator.tensor import Tensor, padded_shape
+from ttport.emulator.tensor import Buffer, Tensor, padded_shape
 
 
 def _from_the_front(places: Sequence[int], shape: Sequence[int]) -> list[int]:
@@ -76,3 +79,68 @@ def split(
         starts[axis], ends[axis] = start, end
         pieces.append(slice(input_tensor, starts, ends, memory_config=memory_config))
     return pieces
+
+
+class _Part(Buffer):
+    """A part of another tensor's memory. Each sees what is written to the other."""
+
+    def __init__(self, whole: Tensor, spans: tuple[builtins.slice, ...]) -> None:
+        self.sharers, self._is_freed = [], False
+        self._whole, self._shape, self._spans = whole.buffer, whole.padded_shape, spans
+
+    @property
+    def data(self) -> np.ndarray | None:
+        if self._is_freed or self._whole.data is None:
+            return None
+        return np.ascontiguousarray(self._whole.data.reshape(self._shape)[self._spans])
+
+    @data.setter
+    def data(self, data: np.ndarray | None) -> None:
+        if data is None or self._whole.data is None:
+            self._is_freed = True
+            return
+        whole = self._whole.data.copy()
+        part = whole.reshape(self._shape)[self._spans]
+        part[...] = data.reshape(part.shape)
+        self._whole.data = whole
+
+
+@op(inexact="where ttnn has not checked it")
+def narrow(input_tensor: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view, so the part must lie in whole pages of each bank."""
+    x, axis = input_tensor, axis_of(dim, input_tensor.shape.rank)
+    require(x.device(), "the tensor must be on the device")
+    start = start + x.padded_shape[axis] if start < 0 else start
+    require(length > 0 and 0 <= start <= x.padded_shape[axis] - length, "out of range")
+    within_tiles = x.is_tiled and axis >= x.shape.rank - 2
+    require(not within_tiles or start % TILE == length % TILE == 0, "cannot cut a tile")
+    warn_unless_vetted("narrow, which ttnn refuses unless the part starts on a bank's page")
+    spans = (*[builtins.slice(None)] * axis, builtins.slice(start, start + length))
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    choices = ttnn_choices()
+    view = x.like(x.data[spans], shape, memory_config=choices.results[0].memory if choices else None)
+    view.buffer = _Part(x, spans)
+    return view
+
+
+@op("experimental.slice_write", inexact="of shards that ttnn has not checked")
+def slice_write(
+    input_tensor: Tensor, output_tensor: Tensor, start: Sequence[int], end: Sequence[int], step: Sequence[int]
+) -> Tensor:
+    """In place. Shards may hold the part's pixels flattened, and more channels than it has."""
+    x, whole = input_tensor, output_tensor
+    require(x.device() and whole.device(), "the tensors must be on the device")
+    require(len(start) == len(end) == len(step) == whole.shape.rank, "needs a start, end and step for each dimension")
+    require_modelled(x.dtype is whole.dtype, "slice_write into another format")
+    require_modelled(x.is_sharded() or not whole.is_tiled, "slice_write of interleaved tiles")
+    values = whole.values.copy()
+    part = values[tuple(map(builtins.slice, start, end, step))]
+    if x.is_sharded():
+        warn_unless_vetted("slice_write of shards, which ttnn may refuse")
+    else:
+        require(x.shape == part.shape, f"{x.shape} does not fit a part of {list(part.shape)}")
+    rows = x.values.reshape(-1, x.shape[-1])[: math.prod(part.shape[:-1]), : part.shape[-1]]
+    require_modelled(rows.size == part.size, "slice_write of fewer values than the part has")
+    part[...] = rows.reshape(part.shape)
+    whole.overwrite(values)
+    return whole

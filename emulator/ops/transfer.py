@@ -10,9 +10,10 @@ import numpy as np
 from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
+from ttport.emulator.chip.mode import cut_to_bf16
 from ttport.emulator.configs import Layout
 from ttport.emulator.device import Device
-from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.guards import require, require_modelled, warn_inexact, warn_unless_recorded
 from ttport.emulator.memory import (
     DRAM_MEMORY_CONFIG,
     BufferType,
@@ -29,6 +30,7 @@ from ttport.emulator.ops.casts import typecast
 from ttport.emulator.table import Arguments, op
 from ttport.emulator.tensor import MeshTensor, Tensor, with_padding
 
+_CASTING = "with a change of dtype, unless between tiled floats on Blackhole with 0.76.0"
 _INFERRED = {
     "float32": FP32,
     "float64": FP32,
@@ -164,11 +166,20 @@ def from_device(tensor: Tensor, blocking: bool = True) -> Tensor:
     return Tensor.of(tensor.data, tensor.shape, tensor.dtype, tensor.layout)
 
 
-@op()
+@op(inexact=_CASTING)
 def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
     require((input_a.shape, input_a.layout) == (input_b.shape, input_b.layout), "the shapes and layouts must be equal")
-    input_b.take(typecast(input_a, input_b.dtype))
+    input_b.take(clone(input_a, dtype=input_b.dtype))
     return input_b
+
+
+def _onto_a_tensor(input_a: Tensor, input_b: Tensor) -> Arguments:
+    return {"input_tensor": input_a, "memory_config": None, "output_tensor": input_b}
+
+
+@op(output="output_tensor", overloads=[_onto_a_tensor], inexact=_CASTING)
+def assign(input_tensor: Tensor, *, memory_config: MemoryConfig | None, dtype: DataType | None = None) -> Tensor:
+    return clone(input_tensor, dtype=dtype, memory_config=memory_config)
 
 
 @op(kind="upload", whole_mesh=True)
@@ -182,7 +193,7 @@ def copy_host_to_device_tensor(host_tensor: Tensor, device_tensor: Tensor, cq_id
     device_tensor.take(host_tensor)
 
 
-@op(kind="bookkeeping", output="output_tensor", inexact="with a change of dtype")
+@op(kind="bookkeeping", output="output_tensor", inexact=_CASTING)
 def to_memory_config(
     tensor: Tensor, memory_config: MemoryConfig, dtype: DataType | None = None, output_tensor: Tensor | None = None
 ) -> Tensor:
@@ -210,7 +221,7 @@ def _with_grid_and_shard(
     output="preallocated_output",
     placement={"keep_l1_aligned": False},
     overloads=[_with_grid_and_shard],
-    inexact="with a change of dtype",
+    inexact=_CASTING,
 )
 def interleaved_to_sharded(
     input_tensor: Tensor, sharded_memory_config: MemoryConfig, output_dtype: DataType | None = None
@@ -218,7 +229,7 @@ def interleaved_to_sharded(
     return to_memory_config(input_tensor, sharded_memory_config, output_dtype)
 
 
-@op(inexact="with a change of dtype")
+@op(inexact=_CASTING)
 def sharded_to_interleaved(
     input_tensor: Tensor, memory_config: MemoryConfig | None = None, output_dtype: DataType | None = None
 ) -> Tensor:
@@ -233,10 +244,19 @@ def reshard(input_tensor: Tensor, output_memory_config: MemoryConfig, output_ten
     return to_memory_config(input_tensor, output_memory_config)
 
 
-@op(unmodelled={"compute_kernel_config": None}, inexact="with a change of dtype")
+@op(unmodelled={"compute_kernel_config": None}, inexact=_CASTING)
 def clone(input: Tensor, *, dtype: DataType | None = None, memory_config: MemoryConfig | None = None) -> Tensor:
-    warn_unless_exact(dtype in (None, input.dtype), "a change of dtype while copying")
-    return typecast(input, dtype or input.dtype, memory_config=memory_config)
+    """A change of dtype passes a compute core whose accumulator is bfloat16."""
+    x = input
+    if dtype is None or dtype is x.dtype:
+        return typecast(x, x.dtype, memory_config=memory_config)
+    if x.dtype.is_integer or dtype.is_integer or not x.is_tiled:
+        warn_inexact("a change of dtype while copying integers or rows")
+        return typecast(x, dtype, memory_config=memory_config)
+    warn_unless_recorded(x.platform, "a change of dtype while copying")
+    held = apply(cut_to_bf16, x.data) if x.dtype is FP32 else x.data
+    data = apply(formats.pack, held, dtype=BF16 if dtype is FP32 else dtype)
+    return x.like(data, dtype=dtype, memory_config=memory_config)
 
 
 @op(frees=lambda _: True)

@@ -75,7 +75,7 @@ def test_an_unrecorded_release_follows_the_nearest_earlier_one():
         (lambda: ttnn.view(ones(64, 64), (32, 128)), RefusedError),
         (lambda: ttnn.argmax(ones(128, 32, memory=BY_HEIGHT), -1), RefusedError),
         (lambda: ttnn.layer_norm(ones(128, 32, memory=BY_HEIGHT)), RefusedError),
-        (lambda: ttnn.sum(ones(4, 4), -1, scalar=2.0), NotModelledError),
+        (lambda: ttnn.topk(ones(32, 64), 4, stable=True), NotModelledError),
     ],
 )
 def test_what_ttnn_refuses_or_lacks_is_not_accepted(call, error):
