@@ -11,7 +11,6 @@ from ttport.emulator.chip.formats import BF16, FP32, SHARED_EXPONENT_RUN, TILE, 
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
-from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import (
     Conv2dConfig,
     Conv2dSliceConfig,
@@ -21,16 +20,18 @@ from ttport.emulator.configs import (
     math_of,
 )
 from ttport.emulator.device import Device
-from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.guards import require, warn_unless_exact
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG, BufferType, MemoryConfig
 from ttport.emulator.ops.conv_weights import PreparedWeights, prepared_bias, prepared_weights
-from ttport.emulator.ops.matmul import finish, linear, multiplied, partial_sums, uses_packer
-from ttport.emulator.ops.movement import moved, reshape, to_layout
+from ttport.emulator.ops.matmul import activation_of, finish, linear, multiplied, partial_sums
+from ttport.emulator.ops.movement import reshape, to_layout
 from ttport.emulator.ops.transfer import to_device
 from ttport.emulator.ops.unary import Activation
-from ttport.emulator.plans.conv import block_of_pointwise, channel_alignment, default_math, likely_order, plan_conv
+from ttport.emulator.plans.conv import ConvPlan, channel_alignment, default_math, likely_order, plan_conv
+from ttport.emulator.plans.conv_folding import folded_image, with_folding
 from ttport.emulator.plans.conv_sharding import Formats, Problem
 from ttport.emulator.plans.matmul import MatmulPlan
+from ttport.emulator.plans.matmul_blocks import Blocks
 from ttport.emulator.plans.window import Window
 from ttport.emulator.table import op
 from ttport.emulator.tensor import Tensor, whole_tiles
@@ -61,29 +62,30 @@ def _problem(
     return Problem(window, inputs, outputs, groups, aligned_to, dtypes, has_bias, mode, memory, platform)
 
 
-def _math_of_call(call: Call, platform: Platform) -> ComputeMode:
+def math_of_call(call: Call, platform: Platform) -> ComputeMode:
     configured = call["conv_config"] and call["conv_config"].weights_dtype
     source, weights = call.input.dtype, configured or call["weight_tensor"].dtype
     return math_of(call["compute_config"], default_math(platform, DataType[source.name], DataType[weights.name]))
 
 
-def _frees_its_input(call: Call) -> bool:
+def frees_its_input(call: Call) -> bool:
     config = call["conv_config"]
     return bool(config and config.deallocate_activation) and is_in_l1(call.input)
 
 
-def _multiply_adds(call: Call) -> int:
+def multiply_adds(call: Call) -> int:
     """With the zeros that the device multiplies: between groups, and between a transposed convolution's pixels."""
     *pixels, _ = call.first_result.shape  # its channels may be padded
-    return int(math.prod([*pixels, *call["kernel_size"], call["in_channels"], call["out_channels"]]))
+    return int(math.prod([*pixels, np.prod(call["kernel_size"]), call["in_channels"], call["out_channels"]]))
 
 
 @op(
-    inexact="in slices without a shard_layout; block-sharded 1x1; with stride folding or activation reuse; into a block"
-    " format from channels that are not a multiple of 16",
-    math=_math_of_call,
-    multiply_adds=_multiply_adds,
-    frees=_frees_its_input,
+    inexact="with activation reuse; into a block format from channels that are not a multiple of 16; except on shadow,"
+    " in slices without a shard_layout, or folded from shards or over patches, or on 0.81.1 folded or"
+    " block-sharded 1x1",
+    math=math_of_call,
+    multiply_adds=multiply_adds,
+    frees=frees_its_input,
 )
 def conv2d(
     *,
@@ -116,21 +118,24 @@ def conv2d(
     channels, has_bias = (in_channels, out_channels, groups), bias_tensor is not None
     problem = _problem(window, channels, dtypes, x.layout, x.memory_config(), has_bias, compute_config, device.platform)
     require(config.act_block_h_override % TILE == 0, "act_block_h_override must be a multiple of 32")
+    problem = with_folding(problem, config)
     plan = plan_conv(problem, config, slice_config)
     if not plan.is_matmul and slice_config is None and x.memory_config().buffer_type is BufferType.DRAM:
         require(x.shape[-1] == in_channels, f"{x.shape} does not have {in_channels} channels")
+    if problem.folded != (1, 1):
+        x = _folded(x, window, in_channels)
 
     weights = prepared_weights(weight_tensor, problem, plan.order, device)
     bias = None if bias_tensor is None else prepared_bias(bias_tensor, dtypes.weights, out_channels, device)
     if plan.is_matmul:
-        result = _as_matmul(x, weights, bias, problem, config)  # it is tiled, whatever output_layout says
+        result = _as_matmul(x, weights, bias, problem, config, plan)  # it is tiled, whatever output_layout says
     else:
         require(config.output_layout is Layout.TILE or not dtypes.result.is_block, f"{dtypes.result} needs TILE_LAYOUT")
         require(
             device.l1_small_size or config.config_tensors_in_dram,
             "out of memory: open the device with an l1_small_size",
         )
-        result = _over_patches(x, weights, bias, problem, Activation.of(config.activation))
+        result = _over_patches(x, weights, bias, problem, activation_of(config.activation, is_gelu_fast=True))
         if config.output_layout is Layout.ROW_MAJOR and dtypes.result is FP32 and plan.memory.is_sharded():
             result = result.like(apply(formats.unpack, result.data))  # the kernel reads it back, to untilize it
         result = to_layout(result, config.output_layout)
@@ -175,6 +180,7 @@ def prepare_conv_weights(
     dtypes = Formats(input_dtype, config.weights_dtype or weight_tensor.dtype, output_dtype or input_dtype)
     channels, memory = (in_channels, out_channels, groups), input_memory_config
     problem = _problem(window, channels, dtypes, input_layout, memory, has_bias, compute_config, device.platform)
+    problem = with_folding(problem, config)
     return prepared_weights(weight_tensor, problem, likely_order(problem, config, slice_config), device)
 
 
@@ -207,77 +213,6 @@ def prepare_conv_bias(
     return prepared_bias(bias_tensor, conv_config.weights_dtype, out_channels, device)
 
 
-@op(
-    inexact="without a shard_layout, and where conv2d is",
-    math=_math_of_call,
-    multiply_adds=_multiply_adds,
-    frees=_frees_its_input,
-)
-def conv_transpose2d(
-    *,
-    input_tensor: Tensor,
-    weight_tensor: Tensor,
-    device: Device,
-    in_channels: int,
-    out_channels: int,
-    batch_size: int,
-    input_height: int,
-    input_width: int,
-    kernel_size: Sequence[int],
-    stride: Sequence[int] = (1, 1),
-    padding: Sequence[int] = (0, 0),
-    dilation: Sequence[int] = (1, 1),
-    groups: int = 1,
-    output_padding: Sequence[int] = (0, 0),
-    dtype: DataType | None = None,
-    bias_tensor: Tensor | None = None,
-    conv_config: Conv2dConfig | None = None,
-    compute_config: WormholeComputeKernelConfig | None = None,
-    memory_config: MemoryConfig | None = None,
-    dram_slice_config: Conv2dSliceConfig | None = None,
-    mirror_kernel: bool = True,
-    return_output_dim: bool = False,
-    return_weights_and_bias: bool = False,
-) -> Tensor | tuple[object, ...]:
-    """A convolution over the input with zeros between its pixels, as on the device."""
-    x, weight = input_tensor, weight_tensor
-    reach = np.subtract(kernel_size, 1) * dilation
-    border = reach[:, None] - np.broadcast_to(np.reshape(padding, (2, -1)), (2, 2))  # [axis, before and after]
-    border[:, 1] += output_padding
-    require_modelled(border.min() >= 0, "conv_transpose2d with more padding than its kernel spans")
-    height, width = (input_height - 1) * stride[0] + 1, (input_width - 1) * stride[1] + 1
-    spread = np.zeros((batch_size, height, width, x.shape[-1]), np.float32)
-    spread[:, :: stride[0], :: stride[1]] = x.values.reshape(batch_size, input_height, input_width, -1)
-    if weight.device() is None:
-        filters = weight.values.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
-        filters = filters.reshape(-1, *filters.shape[2:])
-        weight = moved(weight, filters[..., ::-1, ::-1] if mirror_kernel else filters)
-    what = "the sharding that ttnn picks for conv_transpose2d; give a shard_layout"
-    warn_unless_exact(ttnn_choices() or (conv_config and conv_config.shard_layout), what)
-    return conv2d(
-        input_tensor=moved(x, spread.reshape(1, 1, -1, x.shape[-1])),
-        weight_tensor=weight,
-        device=device,
-        in_channels=in_channels,
-        out_channels=out_channels,
-        batch_size=batch_size,
-        input_height=height,
-        input_width=width,
-        kernel_size=kernel_size,
-        padding=border.ravel().tolist(),
-        dilation=dilation,
-        groups=groups,
-        dtype=dtype,
-        bias_tensor=bias_tensor,
-        conv_config=conv_config,
-        compute_config=compute_config,
-        memory_config=memory_config,
-        slice_config=dram_slice_config,
-        return_output_dim=return_output_dim,
-        return_weights_and_bias=return_weights_and_bias,
-    )
-
-
 def _over_patches(
     x: Tensor, weights: PreparedWeights, bias: Tensor | None, problem: Problem, activation: Activation | None
 ) -> Tensor:
@@ -292,7 +227,7 @@ def _over_patches(
     starts = np.zeros(whole_tiles(window.pixels), np.int64)
     starts[: window.pixels] = window.corners() * order.channels
 
-    packer_adds = uses_packer(mode, len(blocks), bias is not None)
+    packer_adds = mode.packer_adds and Blocks(1).suit_the_packer(len(blocks), bias is not None)
     stored = mode.scratch if packer_adds else dtype
     sums = None  # a bfloat16 sum comes back from memory as it left
     if mode.fp32 or packer_adds or stored not in (BF16, FP32):
@@ -310,16 +245,23 @@ def _as_patch(x: Lanes, dtype: DataType, cut: bool, precise: bool) -> Lanes:
     return formats.pack(cut_to_bf16(x) if cut else formats.unpack(x), dtype, precise and dtype.is_block)
 
 
+def _folded(x: Tensor, window: Window, channels: int) -> Tensor:
+    image = folded_image(window.padded_image(x, channels, channels), window.stride)
+    memory = MemoryConfig(x.memory_config().memory_layout, x.memory_config().buffer_type)
+    pixels = image.reshape(1, 1, -1, image.shape[-1])
+    dtype = BF16 if x.dtype.is_block else x.dtype  # so that no value is rounded with its new neighbours
+    return x.like(pixels, pixels.shape, dtype, Layout.ROW_MAJOR, memory_config=memory)
+
+
 def _as_matmul(
-    x: Tensor, weights: PreparedWeights, bias: Tensor | None, problem: Problem, config: Conv2dConfig
+    x: Tensor, weights: PreparedWeights, bias: Tensor | None, problem: Problem, config: Conv2dConfig, plan: ConvPlan
 ) -> Tensor:
     left = to_layout(reshape(x, (1, 1, problem.window.pixels, problem.in_channels)), Layout.TILE)
     right = weights.like(weights.data, (1, 1, problem.in_channels, problem.out_channels))
     mode, dtype = problem.math, problem.dtypes.result
-    layout = problem.memory.memory_layout if x.is_sharded() else config.shard_layout
-    if layout is None:  # ttnn leaves it to linear
+    if plan.block_tiles is None:
         return linear(
             left, right, bias=bias, dtype=dtype, activation=config.activation, compute_kernel_config=config_of(mode)
         )
-    plan = MatmulPlan(mode, block_of_pointwise(layout, left), bias is not None, dtype, DRAM_MEMORY_CONFIG)
-    return multiplied(left, right, bias, Activation.of(config.activation), plan)
+    sharded = MatmulPlan(mode, Blocks(plan.block_tiles), bias is not None, dtype, DRAM_MEMORY_CONFIG)
+    return multiplied(left, right, bias, activation_of(config.activation, is_gelu_fast=False), sharded)

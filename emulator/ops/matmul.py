@@ -10,8 +10,10 @@ from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import (
     MatmulMultiCoreReuseProgramConfig,
+    UnaryOpType,
     UnaryWithParam,
     WormholeComputeKernelConfig,
     math_of,
@@ -21,16 +23,21 @@ from ttport.emulator.memory import BLOCK, DRAM_MEMORY_CONFIG, CoreGrid, MemoryCo
 from ttport.emulator.ops.binary import combined
 from ttport.emulator.ops.movement import reshape, transpose
 from ttport.emulator.ops.unary import RELU, Activation, activated
-from ttport.emulator.plans.matmul import MatmulPlan, default_math, is_batched, plan_matmul
+from ttport.emulator.plans.matmul import MatmulPlan, default_math, plan_matmul
+from ttport.emulator.plans.matmul_blocks import is_batched
 from ttport.emulator.table import Facts, Options, op
 from ttport.emulator.tensor import Tensor
 from ttport.rules.calls import Call
 from ttport.rules.platforms import Platform
 
+_IGNORE_APPROX_MODE = ("relu", "relu6", "silu", "gelu", "fast_gelu", "sigmoid", "tanh")
 
-def uses_packer(mode: ComputeMode, blocks: int, has_bias: bool) -> bool:
-    """Whether packer_l1_acc comes into play. Without a bias, the last block reloads the sum instead."""
-    return mode.packer_adds and blocks > (1 if has_bias else 2)
+
+def activation_of(given: UnaryWithParam | str | None, is_gelu_fast: bool) -> Activation | None:
+    """A GELU without its parameter is the accurate one in matmul's kernel, and the fast one in any other."""
+    if isinstance(given, UnaryWithParam) and given.op_type is UnaryOpType.GELU and not given.parameters:
+        given = UnaryWithParam(UnaryOpType.GELU, is_gelu_fast)
+    return Activation.of(given)
 
 
 def partial_sums(
@@ -63,7 +70,8 @@ def finish(
     dtype: DataType,
 ) -> np.ndarray:
     """Add the bias to the stored sums, apply the activation and pack, in place."""
-    warn_unless_exact(activation in (None, RELU) or not math.approximate, "a fused activation with math_approx_mode")
+    if activation and math.approximate:
+        warn_unless_exact(activation.name in _IGNORE_APPROX_MODE, f"a fused {activation.name} with math_approx_mode")
     if bias is None and activation is None and dtype is FP32:
         return totals
     operands = [totals] if bias is None else [totals, bias]
@@ -124,12 +132,12 @@ def _batch_of_result(a: Tensor, b: Tensor) -> tuple[int, ...]:
 
 def multiplied(a: Tensor, b: Tensor, bias: Tensor | None, activation: Activation | None, plan: MatmulPlan) -> Tensor:
     """What the chip computes for a plan. The activation is the kernel's own."""
-    mode, blocks = plan.math, a.padded_shape[-1] // TILE // plan.block_tiles
-    packer_adds = uses_packer(mode, blocks, plan.fuses_bias)
+    mode, inner_tiles, block_tiles = plan.math, a.padded_shape[-1] // TILE, plan.blocks.tiles
+    packer_adds = mode.packer_adds and plan.blocks.suit_the_packer(inner_tiles, plan.fuses_bias)
     stored = mode.scratch if mode.fp32 or packer_adds else plan.dtype
     sums = None  # unless something rounds between the blocks
     if packer_adds or stored.is_block:
-        sums = partial_sums(blocks, plan.block_tiles, stored, packer_adds, plan.fuses_bias)
+        sums = partial_sums(inner_tiles // block_tiles, block_tiles, stored, packer_adds, plan.fuses_bias)
     bias_row = None
     if bias is not None and plan.fuses_bias:
         bias_row = bias.data.reshape(-1, bias.padded_shape[-1])[:1]
@@ -154,8 +162,8 @@ def _multiply_adds(call: Call) -> int:
 _FACTS: Facts = {
     "output": "optional_output_tensor",
     "unmodelled": {"output_tile": None, "global_cb": None, "sub_device_id": None},
-    "inexact": "with packer_l1_acc, where ttnn picks the blocks from a core_grid or from L1; a fused activation with"
-    " math_approx_mode; a bias of several rows",
+    "inexact": "except on shadow, where the blocks depend on unknown shards or on the free L1, or on 0.81.1 with a"
+    " core_grid or outside DRAM; a rare fused activation with math_approx_mode; a bias of 2 to 32 rows",
     "math": _math_of_call,
     "multiply_adds": _multiply_adds,
 }
@@ -185,14 +193,16 @@ def linear(
     dtype = dtype or a.dtype
     _check_operands(a, b, bias, dtype)
     require(not (program_config and core_grid), "takes a program_config or a core_grid, not both")
+    if activation and (a.is_sharded() or b.is_sharded()):
+        require(ttnn_choices(), "with sharded operands, the activation belongs in the program_config")
     by_default = default_math(a.platform, a.dtype, b.dtype, dtype, bool(program_config or core_grid))
     mode, memory = math_of(compute_kernel_config, by_default), memory_config or DRAM_MEMORY_CONFIG
     plan = plan_matmul(a, b, bias, mode, dtype, memory, program_config, core_grid)
 
     # Only with a core grid does the kernel apply ``activation``. Otherwise a second op does.
     in_kernel = activation if core_grid else getattr(program_config, "fused_activation", None)
-    afterwards = None if core_grid else Activation.of(activation)
-    result = multiplied(a, b, bias, Activation.of(in_kernel), plan)
+    afterwards = None if core_grid else activation_of(activation, is_gelu_fast=True)
+    result = multiplied(a, b, bias, activation_of(in_kernel, is_gelu_fast=False), plan)
     if bias is not None and bias.shape.rank > result.shape.rank:  # the bias is broadcast against it
         result = reshape(result, np.broadcast_shapes(result.shape, bias.shape))
     if left_is_vector:
@@ -222,3 +232,47 @@ def matmul(
     core_grid: CoreGrid | None = None,
 ) -> Tensor:
     return linear(**locals())
+
+
+def _of_its_product(call: Call) -> Call:
+    operands = {"input_tensor_a": call["mat1_tensor"], "input_tensor_b": call["mat2_tensor"], "transpose_a": False}
+    return dataclasses.replace(call, arguments={**call.arguments, **operands})
+
+
+@op(
+    output="optional_output_tensor",
+    unmodelled={"output_tile": None},
+    inexact="where matmul is",
+    math=lambda call, platform: _math_of_call(_of_its_product(call), platform),
+    multiply_adds=lambda call: _multiply_adds(_of_its_product(call)),
+)
+def addmm(
+    input_tensor: Tensor,
+    mat1_tensor: Tensor,
+    mat2_tensor: Tensor,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    memory_config: MemoryConfig | None = None,
+    dtype: DataType | None = None,
+    program_config: MatmulMultiCoreReuseProgramConfig | None = None,
+    compute_kernel_config: WormholeComputeKernelConfig | None = None,
+    core_grid: CoreGrid | None = None,
+) -> Tensor:
+    """A matmul, and then an op for each of the two factors and the sum."""
+    require(alpha != 0, "alpha cannot be 0")
+    result = matmul(
+        mat1_tensor,
+        mat2_tensor,
+        memory_config=memory_config,
+        dtype=dtype,
+        program_config=program_config,
+        compute_kernel_config=compute_kernel_config,
+        core_grid=core_grid,
+    )
+    if alpha != 1:
+        result = combined("multiply", result, alpha)
+    if beta == 0:
+        return result
+    require(input_tensor.shape == result.shape, f"the input {input_tensor.shape} is not of the product's shape")
+    return combined("add", result, input_tensor if beta == 1 else combined("multiply", input_tensor, beta))

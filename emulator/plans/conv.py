@@ -14,16 +14,17 @@ from ttport.emulator.memory import (
     BLOCK,
     DRAM_MEMORY_CONFIG,
     HEIGHT,
+    L1_MEMORY_CONFIG,
     WIDTH,
     BufferType,
     MemoryConfig,
     ShardOrientation,
-    TensorMemoryLayout,
 )
 from ttport.emulator.plans.conv_memory import l1_bytes, least_memory
 from ttport.emulator.plans.conv_sharding import Order, Problem, Sharding
+from ttport.emulator.plans.matmul_blocks import has_checked_choices
 from ttport.emulator.plans.window import Window
-from ttport.emulator.tensor import Tensor, whole_tiles
+from ttport.emulator.tensor import whole_tiles
 from ttport.rules.platforms import L1_BYTES, Platform
 from ttport.rules.slices import Axis
 
@@ -36,6 +37,7 @@ class ConvPlan:
     order: Order
     memory: MemoryConfig  # the result's
     is_matmul: bool = False
+    block_tiles: int | None = None  # of a sharded matmul: one core's channels. Any other is left to linear
 
 
 def default_math(platform: Platform, source: DataType, weights: DataType) -> ComputeMode:
@@ -48,23 +50,16 @@ def plan_conv(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig 
     """An input in DRAM is cut into slices if it does not fit L1."""
     if choices := ttnn_choices():
         return _as_chosen(problem, config, choices)
-    shards = problem.memory.shard_spec
-    if shards and problem.memory.memory_layout is not BLOCK:
-        require(shards.orientation is ShardOrientation.ROW_MAJOR, "needs height or width shards in row-major order")
-    if shards and problem.memory.memory_layout is WIDTH:
-        require(shards.shape[1] % TILE == 0, "needs width shards of whole tiles")
-    sharding = _sharding(problem, config)
+    if problem.memory.is_sharded() and _reshards(problem, config) and not _has_uneven_blocks(problem, config):
+        require(config.shard_layout, "needs a shard_layout, as it cannot keep these shards")
+    _warn_of_guesses(problem, config)
     if _is_matmul(problem, config):
-        is_sharded = config.shard_layout or problem.memory.is_sharded()
-        memory = MemoryConfig(sharding.layout, BufferType.L1) if is_sharded else DRAM_MEMORY_CONFIG
-        return ConvPlan(Order(1, whole_tiles(problem.in_channels), whole_kernel=True), memory, is_matmul=True)
+        if not config.shard_layout and not problem.memory.is_sharded():
+            return _as_matmul(problem, DRAM_MEMORY_CONFIG, None)
+        sharding = _sharding(replace(problem, aligned_to=TILE), config)
+        return _as_matmul(problem, sharding.output_memory(problem), sharding.order.part_channels)
 
-    rearranged = _folds(problem, config) or config.enable_activation_reuse or config.act_block_w_div > 1
-    splits_channels = problem.memory.is_sharded() and problem.memory.memory_layout is not HEIGHT
-    unknown = splits_channels and problem.memory.shard_spec is None
-    what = "conv2d with folding, activation reuse, act_block_w_div, or unknown shards"
-    warn_unless_exact(not (rearranged or unknown), what)
-
+    sharding = _sharding(problem, config)
     if _stays_in_l1(problem, slices):
         return ConvPlan(sharding.order, sharding.output_memory(problem))
     asked_for = slices.num_slices if slices else 0
@@ -83,6 +78,20 @@ def plan_conv(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig 
     return ConvPlan(of_a_slice.order, DRAM_MEMORY_CONFIG)
 
 
+def _warn_of_guesses(problem: Problem, config: Conv2dConfig) -> None:
+    memory, is_folded = problem.memory, problem.folded != (1, 1)
+    splits_channels = memory.is_sharded() and memory.memory_layout is not HEIGHT
+    warn_unless_exact(not splits_channels or memory.shard_spec, "conv2d of unknown shards")
+    warn_unless_exact(not is_folded or not memory.is_sharded(), "the shards that conv2d folds; use shadow")
+    if _is_matmul(problem, config):
+        is_plain = not is_folded and BLOCK not in (config.shard_layout, memory.memory_layout)
+        what = "a folded or block-sharded 1x1 conv2d on this ttnn; use shadow"
+        warn_unless_exact(is_plain or has_checked_choices(problem.platform), what)
+    else:
+        is_rearranged = is_folded or config.enable_activation_reuse or config.act_block_w_div > 1
+        warn_unless_exact(not is_rearranged, "conv2d over patches with folding, activation reuse or act_block_w_div")
+
+
 def likely_order(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig | None) -> Order:
     """For weights that are prepared ahead. On shadow, the call itself corrects it."""
     return _sharding(problem, config).order if ttnn_choices() else plan_conv(problem, config, slices).order
@@ -90,12 +99,10 @@ def likely_order(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConf
 
 def _as_chosen(problem: Problem, config: Conv2dConfig, choices: Choices) -> ConvPlan:
     chosen, window = choices.conv, problem.window
-    if window.is_pointwise and not chosen:
-        order = Order(1, whole_tiles(problem.in_channels), whole_kernel=True)
-        return ConvPlan(order, DRAM_MEMORY_CONFIG, is_matmul=True)
-    is_folded = any("Fold" in name for name in choices.device_ops) or bool(choices.matmul)
-    if chosen is None or is_folded:
-        warn_inexact("conv2d with stride folding, or with slices that are sharded in several ways")
+    if choices.matmul:
+        return _as_matmul(problem, choices.results[0].memory, chosen.part_channels if chosen else None)
+    if chosen is None:
+        warn_inexact("conv2d with slices that are sharded in several ways")
         return ConvPlan(_sharding(problem, config).order, DRAM_MEMORY_CONFIG)
     what = "conv2d with activation reuse or act_block_w_div"
     warn_unless_exact(not config.enable_activation_reuse and config.act_block_w_div == 1, what)
@@ -107,32 +114,16 @@ def _as_chosen(problem: Problem, config: Conv2dConfig, choices: Choices) -> Conv
     return ConvPlan(Order(parts, chosen.part_channels, whole_kernel), memory)
 
 
+def _as_matmul(problem: Problem, memory: MemoryConfig, part_channels: int | None) -> ConvPlan:
+    channels = whole_tiles(problem.in_channels)
+    block_tiles = part_channels and math.gcd(part_channels, channels) // TILE
+    return ConvPlan(Order(1, channels, whole_kernel=True), memory, is_matmul=True, block_tiles=block_tiles)
+
+
 def _may_slice_wrongly(window: Window, counts: Sequence[int] = (2, 3)) -> bool:
     """ttnn takes as many slices as it needs, of which two or three read the most."""
     height = Axis(window.size[0], window.span[0], window.stride[0], *window.padding[:2])
     return window.output[1] % TILE > 0 and any(height.has_slice_that_reads_all(count) for count in counts)
-
-
-def _folds(problem: Problem, config: Conv2dConfig) -> bool:
-    """Whether ttnn turns the stride into channels, and the convolution into a matmul."""
-    if config.enable_kernel_stride_folding is not None:
-        return config.enable_kernel_stride_folding
-    window, memory = problem.window, problem.memory
-    tiles_the_image = window.kernel == window.stride == window.span != (1, 1)
-    divides = not any(size % stride for size, stride in zip(window.padded, window.stride, strict=True))
-    from_dram = memory.buffer_type is BufferType.DRAM and (problem.aligned_to == GROUP or not any(window.padding))
-    return tiles_the_image and divides and (from_dram or memory.memory_layout is HEIGHT)
-
-
-def block_of_pointwise(layout: TensorMemoryLayout, x: Tensor) -> int:
-    """For a sharded 1x1 convolution, which runs as a matmul: a block is one core's channels."""
-    inner_tiles, choices = x.padded_shape[-1] // TILE, ttnn_choices()
-    if layout is HEIGHT:
-        return inner_tiles
-    if choices and choices.matmul:
-        return max(choices.matmul.block_tiles, default=inner_tiles)
-    warn_inexact("a block-sharded 1x1 convolution")
-    return inner_tiles
 
 
 def channel_alignment(is_tiled: bool) -> int:
@@ -151,8 +142,45 @@ def _is_matmul(problem: Problem, config: Conv2dConfig) -> bool:
 
 def _sharding(problem: Problem, config: Conv2dConfig) -> Sharding:
     """The input's layout, the configured one or, as ttnn picks it, the one that needs the least memory."""
-    if problem.memory.is_sharded() and not (config.override_sharding_config or config.reshard_if_not_optimal):
-        return Sharding.of(problem, config, problem.memory.memory_layout)
-    if config.shard_layout:
-        return Sharding.of(problem, config, config.shard_layout)
-    return least_memory(problem, config)
+    is_matmul, layout = _is_matmul(problem, config), config.shard_layout
+    if problem.memory.is_sharded():
+        if not _reshards(problem, config):
+            return Sharding.of(problem, config, problem.memory.memory_layout, is_matmul)
+        if not layout or _has_uneven_blocks(problem, config):
+            layout = problem.memory.memory_layout
+        problem = replace(problem, memory=L1_MEMORY_CONFIG, aligned_to=_alignment_of_shards(problem))
+    return Sharding.of(problem, config, layout, is_matmul) if layout else least_memory(problem, config)
+
+
+def _reshards(problem: Problem, config: Conv2dConfig) -> bool:
+    if config.override_sharding_config or config.reshard_if_not_optimal or _has_uneven_blocks(problem, config):
+        return True
+    shards = problem.memory.shard_spec
+    if shards is None:
+        return False
+    height, width = shards.shape
+    alignment = TILE if _is_matmul(problem, config) or problem.memory.memory_layout is WIDTH else problem.aligned_to
+    is_off_the_grid = width % alignment or (_is_matmul(problem, config) and height % TILE)
+    return bool(is_off_the_grid) or _is_column_major(problem)
+
+
+def _is_column_major(problem: Problem) -> bool:
+    """Only block shards may be."""
+    shards, layout = problem.memory.shard_spec, problem.memory.memory_layout
+    return shards is not None and layout is not BLOCK and shards.orientation is ShardOrientation.COL_MAJOR
+
+
+def _has_uneven_blocks(problem: Problem, config: Conv2dConfig) -> bool:
+    """A matmul needs the same channels on each core."""
+    shards = problem.memory.shard_spec
+    if shards is None or problem.memory.memory_layout is not BLOCK or not _is_matmul(problem, config):
+        return False
+    return shards.extent(BLOCK)[1] * shards.shape[1] != problem.in_channels
+
+
+def _alignment_of_shards(problem: Problem) -> int:
+    shards = problem.memory.shard_spec
+    if shards is None or problem.aligned_to == TILE:
+        return problem.aligned_to
+    fitting = math.gcd(shards.shape[1], TILE)
+    return fitting if fitting >= GROUP else TILE

@@ -22,6 +22,7 @@ from ttport.emulator.memory import (
     num_cores_to_corerangeset,
     rectangle,
 )
+from ttport.emulator.plans.matmul_blocks import largest_divisor
 from ttport.emulator.plans.window import Window
 from ttport.emulator.tensor import whole_tiles
 from ttport.rules.platforms import Platform
@@ -67,6 +68,7 @@ class Problem:
     math: ComputeMode
     memory: MemoryConfig  # the input's
     platform: Platform
+    folded: tuple[int, ...] = (1, 1)  # the pixels, down and across, that have become the channels of one
 
 
 def cores_for(items: int, cores: int, multiple: int = 1) -> int:
@@ -87,7 +89,10 @@ class Sharding:
     transposed: bool
 
     @classmethod
-    def of(cls, problem: Problem, config: Conv2dConfig, layout: TensorMemoryLayout) -> "Sharding":
+    def of(
+        cls, problem: Problem, config: Conv2dConfig, layout: TensorMemoryLayout, is_matmul: bool = False
+    ) -> "Sharding":
+        """An input that has shards of this layout keeps them."""
         columns, rows = problem.platform.grid
         overridden = config.core_grid if config.override_sharding_config else None
         pixel_cores, channel_cores = extent(overridden or rectangle(columns, rows), layout)
@@ -95,7 +100,13 @@ class Sharding:
             pixel_cores, channel_cores = channel_cores, pixel_cores
         aligned_to = TILE if layout is WIDTH else problem.aligned_to
         pieces = math.ceil(problem.in_channels / aligned_to)
-        parts = channel_cores if overridden else cores_for(pieces, channel_cores)
+        output_tiles = math.ceil(problem.out_channels / TILE)
+        if overridden:
+            parts = channel_cores
+        elif is_matmul:  # it cannot pad channels
+            parts = largest_divisor(math.gcd(pieces, output_tiles), channel_cores)
+        else:
+            parts = cores_for(pieces, channel_cores)
         part_channels = math.ceil(pieces / parts) * aligned_to
         shards = problem.memory.shard_spec
         if shards and layout is problem.memory.memory_layout:
@@ -108,13 +119,8 @@ class Sharding:
         if shards and layout is problem.memory.memory_layout and not (overridden or config.reshard_if_not_optimal):
             transposed = shards.orientation is ShardOrientation.COL_MAJOR  # the pixels stay on the input's cores
             pixel_cores = shards.extent(layout)[0]
-        return cls(
-            layout,
-            pixel_cores,
-            cores_for(math.ceil(problem.out_channels / TILE), channel_cores),
-            Order(parts, part_channels, whole_kernel),
-            transposed,
-        )
+        output_cores = parts if is_matmul else cores_for(output_tiles, channel_cores)
+        return cls(layout, pixel_cores, output_cores, Order(parts, part_channels, whole_kernel), transposed)
 
     @property
     def cores(self) -> int:

@@ -13,19 +13,17 @@ from ttport.emulator.configs import (
 )
 from ttport.emulator.guards import require, warn_unless_exact
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, CoreGrid, MemoryConfig, sides_of
+from ttport.emulator.plans.matmul_blocks import Blocks, Product, has_checked_choices, is_batched, possible_blocks
 from ttport.emulator.tensor import Tensor
 from ttport.rules.platforms import Platform
-from ttport.rules.tensors import shard_shape
 
-_NARROW_RATIO = 8
-_MOST_TILES_ON_A_GRID = 4  # in a block, where a core grid is given
 _ACCUMULATOR_TILES = {True: 4, False: 8}  # by whether it is float32
 
 
 @dataclass(frozen=True)
 class MatmulPlan:
     math: ComputeMode
-    block_tiles: int  # of the inner dimension: in0_block_w
+    blocks: Blocks
     fuses_bias: bool  # otherwise a second op adds it
     dtype: DataType
     memory: MemoryConfig
@@ -54,62 +52,52 @@ def plan_matmul(
     program: MatmulMultiCoreReuseProgramConfig | None = None,
     core_grid: CoreGrid | None = None,
 ) -> MatmulPlan:
-    in_dram = {a.memory_config(), b.memory_config(), memory} == {DRAM_MEMORY_CONFIG}
-    kernel_adds = bool(program or core_grid) or in_dram or (a.is_sharded() and memory == DRAM_MEMORY_CONFIG)
+    product = Product(a, b, bias, mode.fp32, dtype, memory)
+    kernel_adds = bool(program or core_grid) or product.is_in_dram or (a.is_sharded() and memory == DRAM_MEMORY_CONFIG)
     is_one_row = bias is not None and bias.logical_volume() == b.shape[-1]
-    warn_unless_exact(bias is None or is_one_row, "linear with a bias that is not one row")
 
     choices = ttnn_choices()
     chosen = choices.matmul if choices else None
     if chosen:
         mode, kernel_adds = math_of(chosen.config, mode), chosen.fuses_bias
+    fuses_bias = kernel_adds and is_one_row and not is_batched(b)
+    may_fuse_rows = kernel_adds and bias is not None and not is_batched(b) and not is_batched(bias)
+    is_in_one_tile = may_fuse_rows and bias is not None and bias.padded_shape[-2] == TILE
+    warn_unless_exact(is_one_row or not is_in_one_tile, "linear with a bias of 2 to 32 rows, or of one column")
 
-    inner_tiles = a.padded_shape[-1] // TILE
     if program:
         if not chosen:
             _check_program(program, a, b, mode.fp32)
-        block_tiles = program.in0_block_w
+        blocks = Blocks(program.in0_block_w, getattr(program, "mcast_in0", False))
     elif not mode.packer_adds and (mode.fp32 or not dtype.is_block):
-        block_tiles = inner_tiles  # the sum comes back from memory as it left, so the blocking cannot matter
+        blocks = Blocks(product.inner)  # the sum comes back from memory as it left, so the blocking cannot matter
     elif chosen:
-        block_tiles = _among(chosen.block_tiles, a, b, core_grid)
+        blocks = _among(chosen.block_tiles, possible_blocks(product, core_grid), product)
     else:
-        what = "the blocks that ttnn picks with a core_grid or in L1; give a program_config, or turn packer_l1_acc off"
-        warn_unless_exact(inner_tiles == 1 or (in_dram and not core_grid), what)
-        block_tiles = _block_tiles_in_dram(a, b)
-    return MatmulPlan(mode, block_tiles, kernel_adds and is_one_row and not is_batched(b), dtype, memory)
+        blocks = _likeliest(possible_blocks(product, core_grid), product, fuses_bias)
+        is_plain = product.inner == 1 or (product.is_in_dram and not core_grid)
+        what = "the blocks that this ttnn picks with a core_grid or in L1; give a program_config, or use shadow"
+        warn_unless_exact(is_plain or has_checked_choices(a.platform), what)
+    return MatmulPlan(mode, blocks, fuses_bias, dtype, memory)
 
 
-def _among(fitting: tuple[int, ...], a: Tensor, b: Tensor, core_grid: CoreGrid | None) -> int:
+def _among(shown: tuple[int, ...], possible: list[Blocks], product: Product) -> Blocks:
     """One whole block and two double-buffered halves take the same memory, so ttnn's own rules must tell."""
-    warn_unless_exact(fitting, "a matmul whose blocks the dry run does not show")
-    inner_tiles = a.padded_shape[-1] // TILE
-    if a.is_sharded():
-        likely = math.gcd(inner_tiles, (shard_shape(a) or (0, 0))[1] // TILE)
-    elif core_grid:
-        likely = inner_tiles if inner_tiles <= _MOST_TILES_ON_A_GRID and not _is_narrow(a, b) else 0
-    else:
-        likely = _block_tiles_in_dram(a, b)
-    return likely if likely in fitting else min(fitting, default=_block_tiles_in_dram(a, b))
+    for blocks in possible:
+        if blocks.tiles in shown and not (blocks.may_shrink and len(shown) > 1):
+            return blocks
+    warn_unless_exact(len(shown) == 1 and not product.dtype.is_block, "a matmul whose blocks the dry run does not show")
+    return Blocks(min(shown, default=product.inner))
 
 
-def _is_narrow(a: Tensor, b: Tensor) -> bool:
-    """Then ttnn uses the cores as one line."""
-    short, long = sorted((a.padded_shape[-2], b.padded_shape[-1]))
-    return long // short > _NARROW_RATIO or short == TILE
+def _likeliest(possible: list[Blocks], product: Product, fuses_bias: bool) -> Blocks:
+    def effect(blocks: Blocks) -> tuple[int, bool]:
+        return blocks.tiles, blocks.suit_the_packer(product.inner, fuses_bias)
 
-
-def is_batched(x: Tensor) -> bool:
-    return math.prod(x.shape[:-2]) > 1
-
-
-def _block_tiles_in_dram(a: Tensor, b: Tensor) -> int:
-    """ttnn's choice when all three tensors are in DRAM."""
-    inner_tiles, grid_columns = a.padded_shape[-1] // TILE, a.platform.grid[0]
-    only_right_batched = is_batched(b) and not is_batched(a)
-    if _is_narrow(a, b) or only_right_batched:
-        return 1 if inner_tiles % 2 else 2
-    return 1 if inner_tiles % grid_columns else inner_tiles // grid_columns
+    what = "blocks that depend on unknown shards or on the free L1; give a program_config, or use shadow"
+    is_sure = len(set(map(effect, possible))) == 1 and not any(blocks.may_shrink for blocks in possible)
+    warn_unless_exact(is_sure, what)
+    return possible[0] if possible else Blocks(product.inner)
 
 
 def _check_program(config: MatmulMultiCoreReuseProgramConfig, a: Tensor, b: Tensor, fp32: bool) -> None:

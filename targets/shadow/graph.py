@@ -27,6 +27,10 @@ class Operand:
         return _found(r"TensorMemoryLayout::(\w+)", self.memory)
 
     @property
+    def has_shards(self) -> bool:
+        return self.sharding != "INTERLEAVED" and "shard_spec=ShardSpec" in self.memory
+
+    @property
     def shard_width(self) -> int:
         return int(_found(r"shape=\[\d+, (\d+)\]", self.memory))
 
@@ -76,14 +80,14 @@ def choices_in(ops: Sequence[DeviceOp], results: Sequence[Spec]) -> Choices:
         tuple(results),
         tuple(op.name for op in ops),
         _matmul(matmuls[0]) if matmuls else None,
-        _convolution(convolutions) if convolutions else None,
+        _convolution(convolutions or [op for op in matmuls if op.inputs[0].has_shards]),
     )
 
 
 def _convolution(slices: Sequence[DeviceOp]) -> ConvChoice | None:
-    """None if the slices are not all sharded alike."""
+    """None if there is no sharded slice, or if they are not all alike. A 1x1 convolution's slice is a matmul."""
     forms = {(op.inputs[0].sharding, op.inputs[0].shard_width) for op in slices}
-    if len(forms) > 1:
+    if len(forms) != 1:
         return None
     ((sharding, width),) = forms
     return ConvChoice(TensorMemoryLayout[sharding], width, len(slices))
@@ -110,8 +114,10 @@ def _block_tiles(op: DeviceOp) -> tuple[int, ...]:
     """
     left, right = op.inputs[0], op.inputs[1] if len(op.inputs) > 1 else op.inputs[0]
     inner_tiles = math.ceil(left.shape[-1] / TILE)
-    if left.sharding != "INTERLEAVED" and "shard_spec=ShardSpec" in left.memory:
-        return (math.gcd(left.shard_width // TILE, inner_tiles),)
+    blocks = [size for size in range(1, inner_tiles + 1) if inner_tiles % size == 0]
+    is_batched = math.prod(left.shape[:-2]) > 1
+    if left.has_shards or (math.prod(right.shape[:-2]) > 1 and not is_batched):  # a core holds all its rows at once
+        return tuple(blocks)
     if len(op.buffer_bytes) < 3 or not {left.dtype, right.dtype} <= {dtype.name for dtype in TILE_BYTES}:
         return ()
     left_tiles = op.buffer_bytes[0] // TILE_BYTES[DataType[left.dtype]]
@@ -121,18 +127,16 @@ def _block_tiles(op: DeviceOp) -> tuple[int, ...]:
     if (left_tiles, right_tiles, first_sum_tiles) == (_DOUBLE_BUFFERED,) * 3:
         return (inner_tiles,)  # ttnn's simplest kernel, which streams single tiles into one sum
     any_sum_tiles = {size / TILE_BYTES[dtype] for size in op.buffer_bytes[2:] for dtype in (result, BF16, FP32)}
-    is_batched = math.prod(left.shape[:-2]) > 1
 
     def fits(block: int, sum_tiles: set[float]) -> bool:
-        depths = [_DOUBLE_BUFFERED] if block < inner_tiles else [1]
-        if is_batched:  # unless the batch is fused into the height
-            depths.append(_DOUBLE_BUFFERED)
-        for held in (block * depth for depth in depths):
-            height, width = left_tiles / held, right_tiles / held
+        depths = [(_DOUBLE_BUFFERED, _DOUBLE_BUFFERED)] if block < inner_tiles else [(1, 1)]
+        if is_batched and block == inner_tiles:  # unless the batch is fused into the height
+            depths += [(_DOUBLE_BUFFERED, _DOUBLE_BUFFERED), (_DOUBLE_BUFFERED, 1)]
+        for left_depth, right_depth in depths:
+            height, width = left_tiles / (block * left_depth), right_tiles / (block * right_depth)
             if height.is_integer() and width.is_integer() and height * width in sum_tiles:
                 return True
         return False
 
-    blocks = [size for size in range(1, inner_tiles + 1) if inner_tiles % size == 0]
     by_first = tuple(block for block in blocks if fits(block, {first_sum_tiles}))
     return by_first or tuple(block for block in blocks if fits(block, any_sum_tiles))
