@@ -16,13 +16,13 @@ from torch import nn
 from ttport.common.detections import Detections
 from ttport.common.images import load_image, normalize, sample_photo
 from ttport.common.precision import FLOAT32, Plan
+from ttport.common.ttnn_source import unused_script_path
 from ttport.common.weights import Weights
 from ttport.models.port import Port
 from ttport.models.run import Session
 from ttport.models.torch_original import TorchOriginal
 from ttport.rules.errors import BadInputError
 from ttport.verify import check_photo, compare_layers
-from ttport.verify.replay.reproducer import unused_script_path
 
 
 @pytest.fixture

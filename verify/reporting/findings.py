@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import ttport.emulator as emulator
+from ttport.common.ttnn_source import unused_script_path
 from ttport.emulator.events import collecting_inexact
 from ttport.models.run import Job, Report, silent
 from ttport.rules.errors import TTPortError
@@ -17,7 +18,6 @@ from ttport.verify.comparison.verdict import Verdict
 from ttport.verify.lint.broken_rules import Breach, described, serious, watching_rules
 from ttport.verify.lint.port import check_port
 from ttport.verify.outcome import Outcome
-from ttport.verify.replay.reproducer import unused_script_path
 
 _REPRODUCER = Path("differing_op.py")
 
