@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ttport.targets import Target
 
 _MESSAGE_WIDTH = 70
+_LAST_SEED = 2**31
 
 
 def probe(
@@ -39,6 +40,12 @@ def probe(
         bool, typer.Option("--report", help="Write PROBES.md from the recordings, in a checkout.")
     ] = False,
     diff: Annotated[tuple[Path, Path] | None, typer.Option(metavar="A B", help="Compare two sets of results.")] = None,
+    hunt: Annotated[int | None, typer.Option(min=1, metavar="COUNT", help="Run so many random programs.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=_LAST_SEED, help="Of the first program of a hunt.")] = 0,
+    shrink: Annotated[bool, typer.Option(help="Shrink each finding of a hunt to a small script.")] = True,
+    bug_report: Annotated[
+        str | None, typer.Option(metavar="CASE", help="Write a case as a script that needs only ttnn and torch.")
+    ] = None,
 ) -> None:
     """Measure how ttnn's ops behave. An interrupted run resumes when it is started again."""
     from ttport.probes.kit import report as pages
@@ -56,7 +63,47 @@ def probe(
         _check(select(probes or []))
     else:
         chosen = resolve(target, arch, release, board, grid, device_id).with_known_grid()
-        _run(select(probes or [], chosen.platform), chosen, out, timeout, keep_outputs)
+        if hunt and (probes or bug_report):
+            raise TTPortError("--hunt makes its own cases: give it no probe and no --bug-report")
+        if hunt:
+            _hunt(range(seed, seed + hunt), chosen, out, timeout, shrink)
+        elif bug_report:
+            _write_bug_report(select(probes or [], chosen.platform), bug_report, chosen, out, timeout)
+        else:
+            _run(select(probes or [], chosen.platform), chosen, out, timeout, keep_outputs)
+
+
+def _hunt(seeds: range, target: "Target", out: Path, timeout: float, shrink: bool) -> None:
+    from ttport.probes.hunt.campaign import Hunt
+    from ttport.probes.hunt.verdicts import AGREEMENTS
+    from ttport.probes.kit.results import folder_name
+
+    hunt = Hunt(target, out / folder_name(target), timeout)
+    with progress(len(seeds)) as shown:
+        shown.report(f"hunting on {target}")
+        trials = hunt.run(seeds, shown.advance)
+    names = [model.name for model in hunt.models]
+    rows = [(kind, *(sum(trial.agreements[name] == kind for trial in trials) for name in names)) for kind in AGREEMENTS]
+    print_table(rows, (f"against {target.name}", *names))
+    findings = [(trial.program, finding) for trial in trials for finding in trial.findings]
+    for program, finding in findings:
+        print(f"\n{finding}: {program}", flush=True)
+        if shrink:
+            smallest = hunt.shrunk(program, finding)
+            print(f"  shrunk to {smallest}\n  {printable(hunt.write_script(smallest, finding))}")
+    print(f"\nResults from {target} are in {printable(hunt.folder)}")
+    raise typer.Exit(1 if findings else 0)
+
+
+def _write_bug_report(probes: list["Probe"], name: str, target: "Target", out: Path, timeout: float) -> None:
+    from ttport.probes.kit import bug_report
+    from ttport.probes.kit.results import folder_name
+
+    having = [probe for probe in probes if name in probe.cases]
+    if len(having) != 1:
+        numbers = ", ".join(probe.number for probe in having or probes)
+        raise TTPortError(f"{len(having)} probes have a case {name!r} (of {numbers}); name one that has it")
+    print(printable(bug_report.write(having[0].cases[name], target, out / folder_name(target), timeout)))
 
 
 def _run(probes: list["Probe"], target: "Target", out: Path, timeout: float, keep_outputs: bool) -> None:

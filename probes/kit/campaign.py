@@ -13,6 +13,10 @@ from ttport.rules.errors import BadInputError
 from ttport.targets import Target
 
 
+def outputs_in(folder: Path, target: Target) -> Path:
+    return folder / f"outputs-{folder_name(target)}"
+
+
 def run(
     probes: Sequence[Probe],
     target: Target,
@@ -27,7 +31,7 @@ def run(
         if not re.fullmatch(r"\w[^/\\\0]*", str(probe.number)):
             raise BadInputError(f"{probe.path} calls its probe {probe.number!r}, which cannot name a file")
     check_outputs([(folder / f"{probe.number}.json", RESULTS_FILE) for probe in probes])
-    outputs = folder / f"outputs-{folder_name(target)}"
+    outputs = outputs_in(folder, target)
     for case in runner.measure(probes, target, outputs, patience):
         on_case(case.name)
     results, raw_files = {}, list[Path]()

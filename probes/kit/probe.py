@@ -31,6 +31,13 @@ class Measurement:
     reference: np.ndarray
     dtype: str
 
+    @staticmethod
+    def of(outcome: Outcome) -> "Measurement":
+        result, reference = outcome
+        if is_device_tensor(result):
+            return Measurement(download(result), reference, result.dtype.name.lower())
+        return Measurement(as_array(result), reference, "float32")
+
     @property
     def digest(self) -> str:
         """Of the shape, the format and every bit of the values. All NaNs count as one."""
@@ -60,15 +67,22 @@ class Case:
         """Changes with anything that the experiment may depend on, so that a resumed run never mixes two versions."""
         return sources.digest([self.probe.fingerprint, self.name])[:20]
 
-    def run(self, device: Device) -> Measurement:
+    @property
+    def handle(self) -> "Handle":
+        return self if self.probe.is_generated else (self.probe.path, self.name)
+
+    def outcome(self, device: Device) -> Outcome:
         with np.errstate(all="ignore"):
             outcome = self.experiment(Rig(device, self.name), *self.arguments)
         if not isinstance(outcome, tuple | list) or len(outcome) != 2:
             raise TypeError("an experiment returns the device's result and the reference")
-        result, reference = outcome[0], as_array(outcome[1]).astype(np.float64)
-        if is_device_tensor(result):
-            return Measurement(download(result), reference, result.dtype.name.lower())
-        return Measurement(as_array(result), reference, "float32")
+        return outcome[0], as_array(outcome[1]).astype(np.float64)
+
+    def run(self, device: Device) -> Measurement:
+        return Measurement.of(self.outcome(device))
+
+
+Handle = Case | tuple[Path, str]  # by which a child process finds a case
 
 
 class Probe:
@@ -76,6 +90,7 @@ class Probe:
         """``recorded_on`` is for the kit's own probes. Their ops must warn on the other platforms."""
         self.number, self.title, self.claim, self.recorded_on = number, title, claim, recorded_on
         self.cases: dict[str, Case] = {}
+        self.is_generated = False  # then no file holds its cases, and a child process gets them as they are
         self.path = Path(inspect.stack(0)[1].filename).resolve()
 
     @functools.cached_property
@@ -83,7 +98,7 @@ class Probe:
         """Of the kit, the probe's file, the modules that it imports, and the data files beside it."""
         beside = [path for path in sorted(self.path.parent.iterdir()) if path.suffix in sources.SETTINGS_SUFFIXES]
         data = [sources.file_digest(path) for path in beside if path.is_file()]
-        kit = sources.kit_code("rules", "emulator", "targets", "common", "probes.kit")
+        kit = sources.kit_code("rules", "emulator", "targets", "common", "probes.kit", "probes.hunt")
         return sources.digest([kit, self.path.name, sources.imported_code(self.path), data])
 
     def case(self, *rows: object, tolerance: float = 0.01) -> Callable[[Experiment], Experiment]:
@@ -136,6 +151,12 @@ def load(path: Path) -> Probe:
     if len(probes) != 1:
         raise TTPortError(f"{path} must define one Probe, and defines {len(probes)}")
     return probes[0]
+
+
+def cases_of(handles: Sequence[Handle]) -> list[Case | None]:
+    """None for a case whose name differs from one process to the next."""
+    probes = {path: load(path) for path in {handle[0] for handle in handles if isinstance(handle, tuple)}}
+    return [probes[handle[0]].cases.get(handle[1]) if isinstance(handle, tuple) else handle for handle in handles]
 
 
 def built_in() -> dict[str, Probe]:

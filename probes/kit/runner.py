@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from ttport.common.files import atomic_write
-from ttport.probes.kit.probe import Case, Measurement, Probe, load, own_error
+from ttport.emulator.events import collecting_inexact
+from ttport.probes.kit.probe import Case, Handle, Measurement, Probe, cases_of, own_error
 from ttport.probes.kit.verdicts import BROKEN, Verdict
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError
 from ttport.targets import Device, Target, close_device
@@ -32,6 +33,7 @@ class Raw:
     repeats: bool = False
     failure: Verdict | None = None
     message: str = ""
+    warned: bool = False  # that the values are inexact, as only an emulated target does
 
 
 def raw_path(folder: Path, case: Case) -> Path:
@@ -41,7 +43,7 @@ def raw_path(folder: Path, case: Case) -> Path:
 def save(path: Path, raw: Raw) -> None:
     fields = vars(raw.measurement) if raw.measurement else {}
     with atomic_write(path) as file:
-        np.savez(file, repeats=raw.repeats, failure=raw.failure or "", message=raw.message, **fields)
+        np.savez(file, repeats=raw.repeats, warned=raw.warned, failure=raw.failure or "", message=raw.message, **fields)
 
 
 def read(path: Path) -> Raw:
@@ -49,7 +51,7 @@ def read(path: Path) -> Raw:
         if "values" not in saved:
             return Raw(failure=saved["failure"].item(), message=saved["message"].item())
         measured = Measurement(saved["values"], saved["reference"], saved["dtype"].item())
-        return Raw(measured, repeats=saved["repeats"].item())
+        return Raw(measured, repeats=saved["repeats"].item(), warned=bool(saved.get("warned")))
 
 
 def measure(
@@ -65,7 +67,7 @@ def measure(
             else:
                 pending.append(case)
     while pending:
-        wanted = [(case.probe.path, case.name) for case in pending]
+        wanted = [case.handle for case in pending]
         results = in_child(_run_cases, target, wanted, patience=patience)
         next(results)  # a device that does not open is no case's fault
         for raw in _until_death(results):
@@ -86,16 +88,22 @@ def _until_death(results: Iterator[Raw]) -> Iterator[Raw]:
         yield Raw(failure="not measured" if is_gap else "crashed", message=str(error))
 
 
-def _run_cases(target: Target, wanted: list[tuple[Path, str]]) -> Iterator[Raw]:
-    """An empty result, once the device is open, and then one for each case."""
-    device = target.open()  # first, so that a probe's own "import ttnn" gives this target
+def opened_for_probes(target: Target) -> Device:
+    """From then on, a probe's own "import ttnn" gives this target."""
+    device = target.open()
     if not target.runs_real_ttnn:
         provide_ttnn(target)
-    probes = {path: load(path) for path in {path for path, _ in wanted}}
+    return device
+
+
+def _run_cases(target: Target, wanted: list[Handle]) -> Iterator[Raw]:
+    """An empty result, once the device is open, and then one for each case."""
+    device = opened_for_probes(target)
+    cases = cases_of(wanted)
     yield Raw()
-    for path, name in wanted:
-        if name in probes[path].cases:
-            yield run_case(probes[path].cases[name], device)
+    for case in cases:
+        if case:
+            yield run_case(case, device)
         else:
             yield Raw(failure=BROKEN, message="its arguments print differently in each process; give plain values")
         device.clear_program_cache()  # cached convolutions hold device memory, which later cases would miss
@@ -104,14 +112,15 @@ def _run_cases(target: Target, wanted: list[tuple[Path, str]]) -> Iterator[Raw]:
 
 def run_case(case: Case, device: Device) -> Raw:
     try:
-        first, second = case.run(device), case.run(device)
+        with collecting_inexact() as warned:
+            first, second = case.run(device), case.run(device)
     except NotModelledError as error:
         return Raw(failure="not measured", message=summary(error))
     except Exception as error:
         if _is_refusal(error):
             return Raw(failure="refused", message=summary(error))
         return Raw(failure=BROKEN, message=own_error(error, case.probe.path))
-    return Raw(first, repeats=np.array_equal(first.values, second.values, equal_nan=True))
+    return Raw(first, repeats=np.array_equal(first.values, second.values, equal_nan=True), warned=bool(warned))
 
 
 def _is_refusal(error: Exception) -> bool:

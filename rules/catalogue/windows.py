@@ -57,6 +57,15 @@ def _slice_reads_all(call: Call) -> bool:
     return width.reads_all(width.slices(slices.num_slices, TILE)[-1])
 
 
+def _folds_shards_off_the_tile_grid(call: Call) -> bool:
+    config, axes = call["conv_config"], (_axis_of(call, 0), _axis_of(call, 1))
+    if sharding_of(call.input) != "HEIGHT" or (config and config.enable_kernel_stride_folding is False):
+        return False
+    is_patchwise = tuple(call["kernel_size"]) == tuple(call["stride"]) != (1, 1) and max(call["dilation"]) == 1
+    divides = not any((axis.size + axis.before + axis.after) % axis.stride for axis in axes)
+    return is_patchwise and divides and not fills_tiles(call["batch_size"] * axes[0].outputs * axes[1].outputs)
+
+
 def has_narrow_shards(x: TensorLike) -> bool:
     shards = shard_shape(x)
     return shards is not None and not is_tiled(x) and shards[1] == _NARROW_SHARD < x.shape[-1]
@@ -98,6 +107,17 @@ RULES = [
         in_emulator="raises",
         ops=("conv2d",),
         when=_slice_reads_all,
+    ),
+    Rule(
+        "conv-fold-adds-pixels",
+        avoid="`conv2d` of height shards with a kernel equal to its stride, into pixels that do not fill their tiles:"
+        " the result's shape counts the padding",
+        remedy="`conv.Conv2d`, or `enable_kernel_stride_folding=False`",
+        probe="P17",
+        case="folded_shards[8]",
+        in_emulator="raises",
+        ops=("conv2d",),
+        when=_folds_shards_off_the_tile_grid,
     ),
     Rule(
         "conv-defaults",

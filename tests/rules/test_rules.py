@@ -84,6 +84,14 @@ def convolution(t):
     return convolved(t, 64, (9, 11), 3, 1)
 
 
+@remedy("conv-fold-adds-pixels", within=0.003)
+def patches_of_height_shards(t):
+    x, weight = t.normal(1, 8, 8, 32), t.normal(32, 32, 2, 2, scale=0.1)
+    shards = t.ttnn.to_memory_config(t.up(references.flat(x)), t.shards("HEIGHT", (32, 32), (2, 1)))
+    features = conv.FeatureMap(shards, 1, 8, 8)
+    return conv.Conv2d(t.device, weight, stride=2)(features).download(), references.conv2d(x, weight, 2, 0)
+
+
 @remedy("conv-idle-cores", within=0.003)
 def wide_convolution_of_one_tile(t):
     neighbours = [t.up(np.ones((32, 512))) for _ in range(40)][1::2]
@@ -336,7 +344,8 @@ def test_known_defect(rule, tt_target, request):
     if not tt_target.has_values or not rule.applies(tt_target.platform):
         pytest.skip(f"the rule does not apply to {tt_target}")
     if tt_target.name == "emulator":  # it has no defects of its own, so the simulator's recording stands in
-        score = results.recordings(tt_target.platform)[rule.probe].cases[rule.case]
+        platform = tt_target.platform if tt_target.platform in probe.recorded_on else probe.recorded_on[0]
+        score = results.recordings(platform)[rule.probe].cases[rule.case]
     elif rule.verdict == "crashed":
         pytest.skip("it would end this process; ttport probe runs it in another")
     else:
