@@ -119,7 +119,8 @@ def _on_one_chip(entry: Op, call: Call) -> Any:
     try:
         result = entry.function(**modelled)
         if isinstance(call.choices, Choices) and not entry.whole_mesh:
-            result = conformed(result, call.arguments, call.choices)
+            outliving = () if entry.frees and entry.frees(call) else call.arguments  # what a result may be a view of
+            result = conformed(result, outliving, call.choices)
     except NotModelledError:
         _enforce_rules(entry, call)  # a defect is the more useful thing to know
         raise
