@@ -8,6 +8,7 @@ from ttport.emulator.configs import (
     Conv2dSliceConfig,
     DispatchCoreAxis,
     DispatchCoreType,
+    DumpTensorMode,
     EmbeddingsType,
     GeluVariant,
     LayerNormDefaultProgramConfig,

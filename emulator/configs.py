@@ -21,6 +21,7 @@ DispatchCoreType = enum.Enum("DispatchCoreType", ["WORKER", "ETH"])
 GeluVariant = enum.Enum("GeluVariant", ["Accurate", "FastLut", "Tanh"])
 SigmoidMode = enum.Enum("SigmoidMode", ["Accurate", "AccurateWithFastExp", "FastApproximate"])
 EmbeddingsType = enum.Enum("EmbeddingsType", ["GENERIC", "PADDED", "BINARY"])
+DumpTensorMode = enum.Enum("DumpTensorMode", "DISTRIBUTED_GATHER LOCAL")
 TileReshapeMapMode = enum.Enum("TileReshapeMapMode", ["CACHE", "RECREATE"])
 SliceType = enum.Enum("SliceType", ["DRAMSliceHeight", "DRAMSliceWidth", "L1Full"])
 

@@ -93,7 +93,8 @@ def reduced(
     rank, axes, was_tiled = x.shape.rank, _axes(dim, x.shape.rank), x.is_tiled
     if not rank and name not in ("var", "std"):
         return x.like(x.data, memory_config=memory_config)
-    within_tiles = was_tiled and rank >= 2 and axes in ((rank - 1,), (rank - 2,))
+    along_one_side = rank >= 2 and axes in ((rank - 1,), (rank - 2,))
+    within_tiles = was_tiled and along_one_side
     x = to_layout(x, Layout.TILE)
     if x.shape != x.padded_shape:
         doubt_order_of_shards(x)
@@ -114,12 +115,14 @@ def reduced(
         if not within_tiles or scalar != 1:
             warn_unless_recorded(x.platform, f"{name}, other than a plain one along one dimension of tiles,")
         result = _total(name, x, axes, config, scalar)
+        if along_one_side and not was_tiled and x.platform.has_release(">=0.81.1"):
+            result = to_layout(result, Layout.ROW_MAJOR)
     else:
         result = _from_formula(name, x, axes, correction, scalar)
 
     if memory_config is None and x.memory_config().memory_layout is HEIGHT and axes == (rank - 2,):
         memory_config = L1_WIDTH_SHARDED_MEMORY_CONFIG
-    result = x.like(result.data, result.shape, memory_config=memory_config)
+    result = x.like(result.data, result.shape, layout=result.layout, memory_config=memory_config)
     return result if keepdim else reshape(result, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
@@ -162,7 +165,7 @@ def prod(
     dims: Sequence[int] | None = None,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
-    if isinstance(dim, Tensor):  # the other overload's output
+    if isinstance(dim, Tensor):  # the other overload's output, which binds here too
         dim.take(reduced("prod", input_tensor, dims, True, memory_config))
         return dim
     return reduced("prod", input_tensor, dims or dim, keepdim, memory_config)

@@ -11,7 +11,7 @@ from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.chip.mode import cut_to_bf16
-from ttport.emulator.configs import Layout
+from ttport.emulator.configs import DumpTensorMode, Layout
 from ttport.emulator.device import Device
 from ttport.emulator.guards import require, require_modelled, warn_inexact, warn_unless_recorded
 from ttport.emulator.memory import (
@@ -105,7 +105,11 @@ def from_torch(
     return Tensor.of(data, tensor.shape, dtype, layout, device, memory_config)
 
 
-@op(kind="upload", placement={"cache_file_name": None}, only_on={">=0.81.1": {"cache_dump_mode": None}})
+@op(
+    kind="upload",
+    placement={"cache_file_name": None},
+    only_on={">=0.81.1": {"cache_dump_mode": DumpTensorMode.DISTRIBUTED_GATHER}},
+)
 def as_tensor(
     tensor: Any,
     dtype: DataType | None = None,
