@@ -6,7 +6,7 @@ import numpy as np
 
 from ttport.emulator.chip import taps
 from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import BF16, TILE
+from ttport.emulator.chip.formats import BF16, FP32, TILE
 from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
 from ttport.emulator.guards import require, require_modelled, warn_unless_recorded
 from ttport.emulator.memory import MemoryConfig
@@ -67,7 +67,7 @@ def rotate(
     x, nearest = input_tensor, interpolation_mode == "nearest"
     require(x.device() and not x.is_tiled and x.shape.rank == 4, "needs row-major NHWC on the device")
     require(not expand and (nearest or interpolation_mode == "bilinear"), "is nearest or bilinear, and cannot expand")
-    require_modelled(x.dtype is BF16, f"rotating {x.dtype}")
+    require_modelled(x.dtype is BF16 or (x.dtype is FP32 and nearest and not fill), f"this rotation of {x.dtype}")
     channels = x.shape[3]
     pixels = np.concatenate([x.data.reshape(-1, channels), np.full((1, channels), as_stored(fill, BF16), np.float32)])
     rows, columns = _sources(x, angle, center, nearest)
