@@ -62,10 +62,11 @@ def _run_until_done(arguments: list[str], checkout: Path, log: Path) -> None:
     paths = [str(checkout.resolve()), str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]
     command = [sys.executable, "-m", "pytest", "-p", "sampling", "-p", "no:cacheprovider"]
     command += ["-o", "addopts=", "--import-mode=importlib", "--continue-on-collection-errors", "--tb=no", *arguments]
+    command.append(f"--rootdir={checkout.resolve()}")  # from inside, ttnn would take the checkout's kernels for its own
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     while True:
         before = len(read_log(log))
-        status = subprocess.run(command, cwd=checkout, env=environment, stdout=subprocess.DEVNULL).returncode
+        status = subprocess.run(command, cwd=log.parent, env=environment, stdout=subprocess.DEVNULL).returncode
         ended_normally = status in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         if ended_normally or len(read_log(log)) == before:
             return

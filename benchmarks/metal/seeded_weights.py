@@ -24,7 +24,9 @@ def seeded_weights(monkeypatch: pytest.MonkeyPatch) -> None:
     def load_if_there(path: str | Path, *others: object, **options: object) -> object:
         return load(path, map_location="cpu", weights_only=True) if Path(path).is_file() else _Absent()
 
-    def load_or_seed(module: torch.nn.Module, state: Mapping[str, object], *others: object, **options: object) -> object:
+    def load_or_seed(
+        module: torch.nn.Module, state: Mapping[str, object], *others: object, **options: object
+    ) -> object:
         if state:
             return load_state_dict(module, state, *others, **options)
         for layer in module.modules():
