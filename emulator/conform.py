@@ -42,5 +42,7 @@ def _copy_as(x: Tensor, spec: Spec) -> Tensor:
     require_modelled(x.dtype is spec.dtype and x.logical_volume() == math.prod(spec.shape), what)
     same_tiles = x.layout is spec.layout and (1, 1, *x.shape)[-2:] == (1, 1, *spec.shape)[-2:]
     require_modelled(same_tiles or not x.dtype.is_block, what)
-    data = x.data if same_tiles else with_padding(x.values.reshape(spec.shape), spec.layout)
+    if same_tiles and x.buffer.data is not None:  # a subclass may warn when it is read, which this is not yet
+        return type(x).of(x.buffer.data, spec.shape, spec.dtype, spec.layout, x.device(), spec.memory)
+    data = with_padding(x.values.reshape(spec.shape), spec.layout)
     return Tensor.of(data, spec.shape, spec.dtype, spec.layout, x.device(), spec.memory)

@@ -1,6 +1,6 @@
 """Tensors inside the lists, tuples and dicts that ops take and give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -16,10 +16,16 @@ def map_nested(function: Callable[[Item], object], value: Any, kind: type[Item])
 
 
 def find_nested(value: object, kind: type[Item]) -> list[Item]:
-    if isinstance(value, kind):
-        return [value]
-    if type(value) is dict:
-        value = list(value.values())
-    if type(value) is list or type(value) is tuple:
-        return [found for item in value if item is not None for found in find_nested(item, kind)]
-    return []
+    found: list[Item] = []
+    _collect([value], kind, found)
+    return found
+
+
+def _collect(items: Iterable[object], kind: type[Item], found: list[Item]) -> None:
+    for item in items:
+        if type(item) is list or type(item) is tuple:
+            _collect(item, kind, found)
+        elif type(item) is dict:
+            _collect(item.values(), kind, found)
+        elif isinstance(item, kind):
+            found.append(item)

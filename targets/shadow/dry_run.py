@@ -11,6 +11,7 @@ from ttport.targets.shadow.graph import DeviceOp, device_ops
 from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor
 
 _allocate = ttnn.allocate_tensor_on_device.function
+_graph = ttnn._ttnn.graph  # ttnn.graph wraps it with a slow record of Python's arguments
 _free = RealTensor.deallocate
 
 
@@ -37,13 +38,13 @@ def dry_run(name: str, call: Callable[[], Real]) -> tuple[Real, list[DeviceOp]]:
 
 
 def _captured(call: Callable[[], Real]) -> tuple[Real, list[DeviceOp]]:
-    ttnn.graph.begin_graph_capture(ttnn.graph.RunMode.NO_DISPATCH)
+    _graph.begin_graph_capture(_graph.RunMode.NO_DISPATCH)
     running.is_dry = True
     try:
         result = call()
     finally:
         running.is_dry = False
-        nodes = ttnn.graph.end_graph_capture()
+        nodes = _graph.end_graph_capture()
     ops = device_ops(nodes)
     programs.update(op.program for op in ops)
     return result, ops
