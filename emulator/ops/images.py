@@ -10,7 +10,7 @@ from ttport.emulator.configs import Layout
 from ttport.emulator.guards import require, require_modelled, warn_unless_vetted
 from ttport.emulator.memory import L1_HEIGHT_SHARDED_MEMORY_CONFIG, L1_WIDTH_SHARDED_MEMORY_CONFIG, MemoryConfig
 from ttport.emulator.ops.movement import moved, through_compute, to_layout
-from ttport.emulator.table import op
+from ttport.emulator.table import Arguments, op
 from ttport.emulator.tensor import Tensor
 
 _ALIGNED_CHANNELS = 8  # 16 bytes of bfloat16
@@ -25,7 +25,23 @@ def _pairs(padding: Sequence[int]) -> list[tuple[int, ...]]:
     return [tuple(sides[first : first + 2]) for first in (0, 2, 4)]
 
 
+def _with_collapse_output(
+    input: Tensor,
+    stride_h: int,
+    stride_w: int,
+    use_transpose_as_fold: bool,
+    output_shape: Sequence[int] | None,
+    padding: Sequence[int],
+    grid_size: object,
+    override_memory_config: MemoryConfig | None,
+    collapse_output: bool,
+) -> Arguments:
+    require_modelled(not collapse_output, "fold with collapse_output")
+    return dict(locals())
+
+
 @op(
+    overloads=[_with_collapse_output],
     only_on={">=0.81.1": {"collapse_output": False}},
     inexact="of shards or by transposes, in the shape and place of the result",
 )
