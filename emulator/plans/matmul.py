@@ -12,7 +12,7 @@ from ttport.emulator.configs import (
     math_of,
 )
 from ttport.emulator.guards import require, warn_unless_exact
-from ttport.emulator.memory import DRAM_MEMORY_CONFIG, CoreGrid, MemoryConfig, sides_of
+from ttport.emulator.memory import BLOCK, DRAM_MEMORY_CONFIG, CoreGrid, MemoryConfig, sides_of
 from ttport.emulator.plans.matmul_blocks import Blocks, Product, has_checked_choices, is_batched, possible_blocks
 from ttport.emulator.tensor import Tensor
 from ttport.rules.platforms import Platform
@@ -65,6 +65,8 @@ def plan_matmul(
     is_in_one_tile = may_fuse_rows and bias is not None and bias.padded_shape[-2] == TILE
     warn_unless_exact(is_one_row or not is_in_one_tile, "linear with a bias of 2 to 32 rows, or of one column")
 
+    if not (program or core_grid or chosen):
+        _check_block_shards(product)
     if program:
         if not chosen:
             _check_program(program, a, b, mode.fp32)
@@ -98,6 +100,15 @@ def _likeliest(possible: list[Blocks], product: Product, fuses_bias: bool) -> Bl
     is_sure = len(set(map(effect, possible))) == 1 and not any(blocks.may_shrink for blocks in possible)
     warn_unless_exact(is_sure, what)
     return possible[0] if possible else Blocks(product.inner)
+
+
+def _check_block_shards(product: Product) -> None:
+    memory = product.a.memory_config()
+    if memory.memory_layout is not BLOCK or memory.shard_spec is None or is_batched(product.b):
+        return
+    cores, sizes = memory.shard_spec.extent(BLOCK), (product.stacked_height, product.inner)
+    for count, tiles, shard in zip(cores, sizes, memory.shard_spec.shape, strict=True):
+        require(min(cores) == 1 or count <= math.ceil(tiles * TILE / shard), "needs a block shard on each core")
 
 
 def _check_program(config: MatmulMultiCoreReuseProgramConfig, a: Tensor, b: Tensor, fp32: bool) -> None:
