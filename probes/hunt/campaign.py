@@ -76,10 +76,11 @@ class Hunt:
             list(runner.measure([probe], model, campaign.outputs_in(self.folder, model), self.patience))
         for case in runner.measure([probe], self.device, campaign.outputs_in(self.folder, self.device), self.patience):
             raw = self._raw(case, self.device)
-            agreements = {model.name: agreement(raw, self._raw(case, model)) for model in models}
-            findings = [Finding(name, found) for name, found in agreements.items() if found == "differs in silence"]
             scored = score(case, raw, self.device)
-            if scored.verdict in FAULTS and not _is_known(scored.emulator):
+            is_wrong = scored.verdict in FAULTS
+            agreements = {model.name: agreement(raw, self._raw(case, model), is_wrong) for model in models}
+            findings = [Finding(name, found) for name, found in agreements.items() if found == "differs in silence"]
+            if is_wrong and not _is_known(scored.emulator):
                 findings.append(Finding(self.device.name, scored.verdict))
             yield Trial(_program(case), agreements, findings)
 

@@ -11,6 +11,7 @@ Agreement = Literal[
     "same bits, but warns",
     "warns",
     "raises",
+    "raises, as the device is wrong",
     "differs in silence",
     "accepts what the device refuses",
     "no values on the device",
@@ -18,7 +19,7 @@ Agreement = Literal[
 AGREEMENTS: tuple[Agreement, ...] = get_args(Agreement)
 
 
-def agreement(device: Raw, model: Raw) -> Agreement:
+def agreement(device: Raw, model: Raw, is_device_wrong: bool = False) -> Agreement:
     if device.measurement is None:
         if model.measurement is None or device.failure == "not measured":
             return "no values on the device"
@@ -26,7 +27,7 @@ def agreement(device: Raw, model: Raw) -> Agreement:
             return "warns"
         return "accepts what the device refuses" if device.failure == "refused" else "differs in silence"
     if model.measurement is None:
-        return "raises"
+        return "raises, as the device is wrong" if is_device_wrong else "raises"
     if model.measurement.digest == device.measurement.digest:
         return "same bits, but warns" if model.warned else "same bits"
     return "warns" if model.warned else "differs in silence"

@@ -68,6 +68,10 @@ def test_agreement(device, model, expected):
     assert agreement(device, model) == expected
 
 
+def test_an_error_is_right_where_the_device_is_wrong():
+    assert agreement(values(9), Raw(failure="refused"), is_device_wrong=True) == "raises, as the device is wrong"
+
+
 def test_a_hunt_counts_its_programs(tmp_path):
     run = ttport("probe", "--hunt", "2", "--target", "emulator", "--release", "0.76.0", cwd=tmp_path)
     assert run.returncode == 0, run.stderr
@@ -103,3 +107,13 @@ def test_an_unknown_case_is_named(tmp_path):
     run = ttport("probe", "P11", "--bug-report", "absent", "--target", "emulator", cwd=tmp_path)
     assert run.returncode != 0
     assert "'absent'" in run.stderr
+
+
+@pytest.mark.slow
+def test_a_finding_is_shrunk_and_written_out(tmp_path):
+    strict = "from ttport.probes.hunt import programs; programs.TOLERANCE = 1e-9"  # so that rounding counts as a fault
+    run = ttport("probe", "--hunt", "1", "--seed", "38", "--target", "emulator", before=strict, cwd=tmp_path)
+    assert run.returncode == 1
+    assert "shrunk to 38: input() > conv2d()" in run.stdout
+    (script,) = tmp_path.rglob("bug_*.py")
+    assert "ttnn.conv2d(" in script.read_text()
