@@ -40,6 +40,12 @@ def reduce(t: Rig, op: str, dtype: str, axes: tuple[int, ...], scalar: float) ->
     return getattr(t.ttnn, op)(t.up(x, dtype), list(axes), scalar=scalar), getattr(x * scalar, op)(axes)
 
 
+@probe.case(["sum", (31, 32)], ["mean", (20, 30)], tolerance=0.03)
+def reduce_one_tile(t: Rig, op: str, shape: tuple[int, int]) -> Outcome:
+    tiles = t.normal(12, *shape)
+    return joined(*(getattr(t.ttnn, op)(t.up(x)) for x in tiles)), getattr(tiles, op)((1, 2))
+
+
 @probe.case("cumsum", "cumprod")
 def scan(t: Rig, op: str) -> Outcome:
     x = t.normal(2, 40, 50, mean=1)
@@ -135,6 +141,16 @@ def fold(t: Rig, where: str) -> Outcome:
         image = t.ttnn.to_memory_config(image, t.shards("HEIGHT", (32, 8)))
     patches = [x[:, row::2, column::2] for row in (0, 1) for column in (0, 1)]
     return joined(t.ttnn.fold(image, 2, 2)), np.concatenate(patches, -1).ravel()
+
+
+@probe.case(tolerance=0)
+def fold_by_transposes(t: Rig) -> Outcome:
+    x = t.normal(2, 3, 32, 32)
+    planes = t.ttnn.to_memory_config(t.up(x, layout="row_major"), t.shards("HEIGHT", (48, 32)))
+    cores = planes.memory_config().shard_spec.grid
+    folded = t.ttnn.fold(planes, 2, 2, use_transpose_as_fold=True, padding=[3, 3, 3, 3, 0, 1], grid_size=cores)
+    image = np.pad(x.transpose(0, 2, 3, 1), [(0, 0), (3, 3), (3, 3), (0, 1)])
+    return folded, np.concatenate([image[:, row::2, column::2] for row in (0, 1) for column in (0, 1)], -1)
 
 
 @probe.case(tolerance=0)

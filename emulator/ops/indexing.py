@@ -10,7 +10,7 @@ from ttport.emulator.chip.formats import BF16, DataType
 from ttport.emulator.configs import Layout
 from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
 from ttport.emulator.memory import MemoryConfig
-from ttport.emulator.ops.movement import moved, reshape, through_compute, to_layout
+from ttport.emulator.ops.movement import moved, reshape, through_compute
 from ttport.emulator.ops.rearranging import expand
 from ttport.emulator.table import CORES, op
 from ttport.emulator.tensor import Tensor
@@ -91,7 +91,7 @@ def scatter_add(
 
 def _for_each_channel(index: Tensor, x: Tensor) -> Tensor:
     require(x.shape.rank == 3 and index.shape.rank == 2, "needs [batch, rows, channels] and [batch, indices]")
-    return to_layout(expand(reshape(index, (*index.shape, 1)), (*index.shape, x.shape[2])), x.layout)
+    return expand(reshape(index, (*index.shape, 1)), (*index.shape, x.shape[2]))
 
 
 @op(inexact="of float32")

@@ -143,7 +143,7 @@ def _enter(name: str, inexact: str, newer: Options, unmodelled: Options, correct
 
 
 _FAST: Options = {"fast_and_approximate_mode": False}
-_OTHER_DIMENSIONS = "over a single tile; and, except on Blackhole with 0.76.0, unless along one dimension of tiles"
+_OTHER_DIMENSIONS = "of some single tiles; and, except on Blackhole with 0.76.0, unless along one dimension of tiles"
 _enter("sum", _OTHER_DIMENSIONS, newer={**_FAST, "output_layout": None}, unmodelled={})
 _enter("mean", _OTHER_DIMENSIONS, newer={"output_layout": None}, unmodelled=_FAST)
 _enter("max", "of a block format, along a leading dimension", newer=_FAST, unmodelled={})

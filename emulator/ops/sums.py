@@ -7,7 +7,7 @@ import numpy as np
 
 from ttport.emulator.chip import formats, fpu, matrix
 from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
+from ttport.emulator.chip.formats import BF16, FACE, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes, negated_where
 from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
 from ttport.emulator.chip.sfpu import VectorUnit
@@ -67,6 +67,17 @@ def _within_tiles(x: Tensor, along_rows: bool, weight: float, is_mean: bool, mat
     return sums[..., :height, :width]
 
 
+def _of_one_tile(x: Tensor, weight: float, math: ComputeMode) -> np.ndarray:
+    """Down the columns of all four faces, and then across those sums. Each step takes the root of the weight."""
+    warn_unless_exact(x.dtype is BF16 and math.fp32 and weight > 0, "this reduction of a single tile")
+    root = apply(cut_to_bf16, float(np.sqrt(np.float32(abs(weight)))))
+    faces = with_padding(x.values, Layout.TILE).reshape(2, FACE, 2, FACE).swapaxes(1, 2)
+    columns = matrix.column_sums(faces.reshape(1, -1, FACE), root, math.phases, math.accumulator)
+    turned = np.tile(apply(cut_to_bf16, columns).reshape(1, FACE, 1), FACE)
+    total = matrix.column_sums(turned, np.copysign(root, weight), math.phases, math.accumulator)
+    return total[..., :1].reshape([1] * x.shape.rank)
+
+
 def _along(x: Tensor, axis: int, weight: float, is_mean: bool, math: ComputeMode, dtype: DataType) -> Tensor:
     """A leading dimension changes places with the rows."""
     rank = x.shape.rank
@@ -104,7 +115,8 @@ def summed(x: Tensor, axes: Sequence[int], weight: float, is_mean: bool, math: C
         axes = axes[len(leading) :]
         x = across_tiles(x, leading, math, between, between if axes else dtype)
     if list(axes) == [rank - 2, rank - 1]:
-        warn_unless_exact(x.volume() > TILE * TILE, "reducing both dimensions of a single tile")
+        if x.volume() == TILE * TILE:
+            return _packed(x, _of_one_tile(x, weight, math), dtype)
         rows = _along(x, rank - 1, 1.0, is_mean, math, FP32 if is_bf16_sum else dtype)
         return _along(rows, rank - 2, weight, is_mean, math, dtype)
     for axis in reversed(axes):

@@ -68,7 +68,7 @@ def test_fold_pads_and_then_gathers_each_patch():
 
 def test_tosa_ops_move_whole_rows():
     x, index = whole_numbers(2, 6, 5), np.array([[4, 0, 2], [1, 5, 3]])
-    places = up(index, ttnn.uint32, ttnn.ROW_MAJOR_LAYOUT)
+    places = up(index, ttnn.uint32)
     rows = ttnn.tosa_gather(up(x), places)
     assert np.array_equal(download(rows), np.take_along_axis(x, index[..., None], 1))
     kept = np.array([np.isin(range(6), chosen) for chosen in index])[..., None]
