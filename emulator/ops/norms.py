@@ -129,6 +129,7 @@ def _normalised(
     require(x.memory_config().memory_layout is not HEIGHT, "does not take height shards")
     if not x.logical_volume():
         return x.like(x.data, memory_config=memory_config)
+    require(x.is_tiled or x.shape[-1] % TILE == 0, "row-major rows must be a multiple of 32 wide")
     _doubt_other_kernels(x, program)
     layout, x = x.layout, to_layout(x, Layout.TILE)
     data = rows_of(x)

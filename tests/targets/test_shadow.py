@@ -180,12 +180,12 @@ def on_two_chips():
     doubled = shares * tiled(ttnn, device, torch.full((1, 1), 2.0), mesh_mapper=ttnn.ReplicateTensorToMesh(device))
     yield ttnn.to_torch(doubled, mesh_composer=ttnn.ConcatMeshToTensor(device, 0)).float().numpy(), 2 * values.numpy()
     yield ttnn.to_torch(ttnn.get_device_tensors(doubled)[1]).float().numpy(), VALUES.numpy()
-    ttnn.softmax(shares, 1)
+    ttnn.var(shares, 1)
     yield None, None
 
 
 def test_a_mesh_keeps_each_chips_values_and_a_childs_warnings_reach_the_parent():
-    with pytest.warns(InexactWarning, match="softmax"):
+    with pytest.warns(InexactWarning, match="var"):
         pairs = list(in_child(on_two_chips))
     for found, expected in pairs:
         np.testing.assert_array_equal(found, expected)
