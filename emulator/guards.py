@@ -3,7 +3,7 @@
 from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.events import report_inexact
 from ttport.rules.errors import InexactWarning, NotModelledError, RefusedError
-from ttport.rules.platforms import PLATFORMS, Platform
+from ttport.rules.platforms import PLATFORMS, Arithmetic, Platform
 
 
 def require(condition: object, message: str) -> None:
@@ -32,11 +32,10 @@ def warn_unless_vetted(what: str) -> None:
     warn_unless_exact(ttnn_choices(), what)
 
 
-def warn_unless_recorded(platform: Platform, what: str) -> None:
+def warn_unless_recorded(platform: Platform | Arithmetic, what: str) -> None:
     """For arithmetic that was compared with the simulator's on the first platform only."""
-    first = PLATFORMS[0]
-    is_first = (platform.wormhole, platform.followed_release) == (first.wormhole, first.followed_release)
-    warn_unless_exact(is_first, f"{what} on this chip and release")
+    arithmetic = platform.arithmetic if isinstance(platform, Platform) else platform
+    warn_unless_exact(arithmetic == PLATFORMS[0].arithmetic, f"{what} on this chip and release")
 
 
 def axis_of(dim: int, rank: int) -> int:

@@ -20,6 +20,7 @@ Kind = Literal["compute", "upload", "download", "bookkeeping"]  # the last decid
 Function = TypeVar("Function", bound=Callable[..., object])
 
 CORES: Options = {"sub_core_grids": None}
+ELSEWHERE = "except on Blackhole with ttnn 0.76.0"  # where an op that calls ``warn_unless_recorded`` is inexact
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,55 +1,23 @@
-"""Elementwise ops of two or three tensors, with broadcasting."""
+"""Elementwise ops of two tensors, with broadcasting."""
 
-import operator
 from collections.abc import Sequence
 
 import numpy as np
 
-from ttport.emulator.chip import formats, fpu, functions, lanes, sfpu
-from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import BF16, FP32, SIGN, DataType
-from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.chip.mode import ComputeMode
-from ttport.emulator.chip.sfpu import VectorUnit
-from ttport.emulator.configs import Layout, UnaryWithParam
-from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.activation import Given, activated, resolved, whole_scalar
+from ttport.emulator.chip.formats import BF16, FP32, DataType
+from ttport.emulator.combining import Chain, Operand, of_floats, of_integers
+from ttport.emulator.configs import Layout
+from ttport.emulator.guards import require, require_modelled
+from ttport.emulator.kernels.integers import COMPARISONS
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.movement import as_stored, to_layout
-from ttport.emulator.ops.unary import RELU, Activation, activated
-from ttport.emulator.table import CORES, Facts, Options, op
-from ttport.emulator.tensor import Tensor, padded_shape
+from ttport.emulator.table import CORES, ELSEWHERE, Facts, op
+from ttport.emulator.tensor import Tensor
 from ttport.rules.errors import RefusedError
 
-_COMPARISONS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")}
-_ON_INTEGERS = {
-    **_COMPARISONS,
-    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "maximum", "minimum")},
-}
-
-
-def _on_vector_unit(unit: VectorUnit, name: str, a: Lanes, b: Lanes) -> Lanes:
-    if name in _COMPARISONS:
-        a, b = formats.flush_to_plus_zero(a), formats.flush_to_plus_zero(b)
-        holds, unordered = _COMPARISONS[name](sfpu.rank(a), sfpu.rank(b)), formats.is_nan(a) | formats.is_nan(b)
-        return lanes.where(holds | unordered if name == "ne" else holds & ~unordered, 1.0, 0)
-    if name in ("add", "subtract"):
-        return unit.add(a, b if name == "add" else b ^ SIGN)
-    if name in ("maximum", "minimum"):
-        return sfpu.larger(a, b) if name == "maximum" else sfpu.smaller(a, b)
-    return functions.multiply(unit, a, b) if name == "multiply" else functions.divide(unit, a, b)
-
-
-def _kernel(a: Lanes, b: Lanes, name: str, math: ComputeMode, dtypes: tuple[DataType, ...], relu: bool) -> Lanes:
-    if name in ("add", "subtract") and dtypes[:2] != (FP32, FP32):
-        result = getattr(fpu, name)(a, b, math.accumulator)
-    elif name == "multiply" and (dtypes[0].is_block or dtypes[1].is_block):
-        result = fpu.multiply(a, b, math.phases, math.accumulator)
-    else:
-        unit = math.vector_unit
-        result = unit.store(_on_vector_unit(unit, name, a, b))
-    if dtypes[0] is FP32 and dtypes[2] is BF16:  # a typecast is fused in
-        result = formats.bf16_nearest_even(result)
-    return formats.pack(formats.relu(result) if relu else result, dtypes[2])
+Fused = Sequence[Given]
+_ROUNDINGS = ("floor", "trunc")
 
 
 def broadcast(*tensors: Tensor) -> tuple[tuple[int, ...], list[np.ndarray]]:
@@ -69,121 +37,234 @@ def broadcast(*tensors: Tensor) -> tuple[tuple[int, ...], list[np.ndarray]]:
     return shape, spread
 
 
+def _chain(given: Fused | None) -> Chain:
+    return tuple(map(resolved, given or ()))
+
+
 def combined(
     name: str,
     a: Tensor,
     b: Tensor | float,
     dtype: DataType | None = None,
     memory_config: MemoryConfig | None = None,
-    activations: Sequence[UnaryWithParam] = (),
+    activations: Fused = (),
+    before: tuple[Fused, Fused] = ((), ()),
+    is_fast: bool = False,
 ) -> Tensor:
-    dtype = dtype or a.dtype
-    fused = [function for activation in activations or () if (function := Activation.of(activation))]
-    warn_unless_exact(fused in ([], [RELU]), f"{name} with a fused activation other than ReLU")
+    require_modelled(isinstance(a, Tensor), f"{name} with a scalar first")
+    dtype = dtype or (FP32 if name == "divide" and a.dtype.is_integer else a.dtype)
     if isinstance(b, Tensor):
         if memory_config is None and b.is_sharded() and not a.is_sharded():
             memory_config = b.memory_config()
         if a.layout is not b.layout or a.is_sharded() or b.is_sharded():
             a, b = to_layout(a, Layout.TILE), to_layout(b, Layout.TILE)
-        shape, (left, right) = broadcast(a, b)
-        dtypes = (a.dtype, b.dtype, dtype)
+        shape, (a_data, b_data) = broadcast(a, b)
+        b_dtype = b.dtype
     else:
-        shape, left, right = a.shape, a.data, np.array(as_stored(b, a.dtype), a.dtype.storage)
-        dtypes = (a.dtype, BF16 if a.dtype.is_block else a.dtype, dtype)
-    if any(kind.is_integer for kind in dtypes):
-        usual = set(dtypes) == {DataType.INT32} and name in _ON_INTEGERS and not fused
-        require_modelled(usual and not isinstance(b, float), f"{name} of {dtypes[0]} and {dtypes[1]} into {dtype}")
-        data = _ON_INTEGERS[name](left, right).astype(np.int32)
+        shape, a_data, b_dtype = a.shape, a.data, BF16 if a.dtype.is_block else a.dtype
+        b_data = whole_scalar(b, b_dtype) if b_dtype.is_integer else np.array(as_stored(b, b_dtype), np.float32)
+    left, right = Operand(a_data, a.dtype, _chain(before[0])), Operand(b_data, b_dtype, _chain(before[1]))
+    arithmetic = a.platform.arithmetic
+    if a.dtype.is_integer or b_dtype.is_integer:
+        data = of_integers(name, left, right, _chain(activations), dtype, arithmetic, shape)
     else:
-        math = ComputeMode(a.platform.arithmetic, 4, FP32 in dtypes)
-        data = apply(_kernel, left, right, name=name, math=math, dtypes=dtypes, relu=fused == [RELU])
-    result = a.like(data, shape, dtype, memory_config=memory_config)
-    if fused != [RELU]:
-        for function in fused:
-            result = activated(result, *function)
-    return result
+        data = of_floats(name, left, right, _chain(activations), dtype, arithmetic, is_fast)
+    return a.like(data, shape, dtype, memory_config=memory_config)
 
 
-_FUSED_BEFORE: Options = {"input_tensor_a_activations": (), "input_tensor_b_activations": ()}
-_USUAL: Facts = {
-    "placement": CORES,
-    "unmodelled": {**_FUSED_BEFORE, "sub_device_id": None},
-    "inexact": "with a fused activation other than ReLU",
-}
-_ADDING: Facts = {**_USUAL, "only_on": {">=0.81.1": {"fast_and_approximate_mode": True}}}
-_MULTIPLYING: Facts = {**_USUAL, "unmodelled": {**_USUAL["unmodelled"], "fast_and_approximate_mode": False}}
-_DIVIDING: Facts = {
-    **_USUAL,
-    "unmodelled": {**_MULTIPLYING["unmodelled"], "rounding_mode": None},
-    "other_names": {"value": "input_tensor_b"},
-}
-_CHOOSING: Facts = {
-    "unmodelled": _FUSED_BEFORE,
-    "other_names": {"input_b": "input_tensor_b"},
-    "inexact": _USUAL["inexact"],
-}
+def _needs_scalar_kernel(name: str, dtype: DataType, scalar: float) -> bool:
+    """The larger of a tensor and a scalar that its format holds is the same by either kernel."""
+    if name in ("maximum", "minimum"):
+        return dtype is not FP32 and as_stored(scalar, dtype) != scalar
+    return name == "remainder"
+
+
+def _with_scalar_kernel(
+    name: str, a: Tensor, scalar: float, memory_config: MemoryConfig | None, fused: Sequence[Fused]
+) -> Tensor:
+    """Some ops have a kernel of their own for a scalar, which is not rounded to the tensor's format."""
+    require_modelled(not any(fused), f"{name} with a scalar and fused activations")
+    return activated(a, "scalar_remainder" if name == "remainder" else name, (scalar,), memory_config)
+
+
+_RARE = f"with activations other than a last ReLU, rarer formats or fast_and_approximate_mode, {ELSEWHERE}"
+_FAST = {"fast_and_approximate_mode": True}
+_BARE: Facts = {"output": "output_tensor", "inexact": ELSEWHERE}
+_PLACED: Facts = {**_BARE, "placement": CORES, "unmodelled": {"sub_device_id": None}}
+_COMMON: Facts = {**_PLACED, "inexact": _RARE}
+_ADDING: Facts = {**_COMMON, "only_on": {">=0.81.1": _FAST}}
+_SCALAR_IS_INPUT_B = {"input_b": "input_tensor_b"}
+_IN_PLACE: Facts = {"output": "input_tensor_a", "other_names": {"input_a": "input_tensor_a", **_SCALAR_IS_INPUT_B}}
 
 
 def _enter(name: str, facts: Facts, *aliases: str) -> None:
-    facts = {**facts, "aliases": aliases, "output": "output_tensor"}
-
-    @op(name, **facts)
+    @op(name, **facts | Facts(aliases=aliases))
     def run(
         input_tensor_a: Tensor,
         input_tensor_b: Tensor | float,
         *,
         dtype: DataType | None = None,
         memory_config: MemoryConfig | None = None,
-        activations: Sequence[UnaryWithParam] = (),
+        activations: Fused = (),
+        input_tensor_a_activations: Fused = (),
+        input_tensor_b_activations: Fused = (),
     ) -> Tensor:
-        return combined(name, input_tensor_a, input_tensor_b, dtype, memory_config, activations)
+        a, b, before = input_tensor_a, input_tensor_b, (input_tensor_a_activations, input_tensor_b_activations)
+        require_modelled(isinstance(a, Tensor), f"{name} with a scalar first")
+        if not isinstance(b, Tensor) and _needs_scalar_kernel(name, a.dtype, b):
+            require_modelled(dtype in (None, a.dtype), f"{name} with a scalar into another format")
+            return _with_scalar_kernel(name, a, b, memory_config, (activations, *before))
+        return combined(name, a, b, dtype, memory_config, activations, before)
+
+
+def _enter_bitwise(name: str) -> None:
+    @op(name, **_PLACED | Facts(other_names=_SCALAR_IS_INPUT_B))
+    def run(
+        input_tensor_a: Tensor,
+        input_tensor_b: Tensor | int,
+        *,
+        memory_config: MemoryConfig | None = None,
+        activations: Fused = (),
+        input_tensor_a_activations: Fused = (),
+        input_tensor_b_activations: Fused = (),
+    ) -> Tensor:
+        before = input_tensor_a_activations, input_tensor_b_activations
+        return combined(name, input_tensor_a, input_tensor_b, None, memory_config, activations, before)
 
 
 def _enter_in_place(name: str, facts: Facts, *aliases: str) -> None:
-    facts = {**facts, "aliases": aliases, "output": "input_tensor_a"}
-
-    @op(f"{name}_", **facts)
+    @op(f"{name}_", **facts | _IN_PLACE | Facts(aliases=aliases))
     def run(
-        input_tensor_a: Tensor, input_tensor_b: Tensor | float, *, activations: Sequence[UnaryWithParam] = ()
+        input_tensor_a: Tensor,
+        input_tensor_b: Tensor | float,
+        *,
+        activations: Fused = (),
+        input_tensor_a_activations: Fused = (),
+        input_tensor_b_activations: Fused = (),
     ) -> Tensor:
-        return combined(name, input_tensor_a, input_tensor_b, activations=activations)
+        before = input_tensor_a_activations, input_tensor_b_activations
+        return combined(name, input_tensor_a, input_tensor_b, activations=activations, before=before)
+
+
+def _enter_scaling_in_place(name: str, alias: str) -> None:
+    @op(f"{name}_", **_COMMON | _IN_PLACE | Facts(aliases=(alias,)))
+    def run(
+        input_tensor_a: Tensor,
+        input_tensor_b: Tensor | float,
+        *,
+        activations: Fused = (),
+        input_tensor_a_activations: Fused = (),
+        input_tensor_b_activations: Fused = (),
+        fast_and_approximate_mode: bool = False,
+    ) -> Tensor:
+        a, b, before = input_tensor_a, input_tensor_b, (input_tensor_a_activations, input_tensor_b_activations)
+        return combined(name, a, b, None, None, activations, before, fast_and_approximate_mode)
 
 
 _enter("add", _ADDING)
 _enter("subtract", _ADDING, "sub")
-_enter("multiply", _MULTIPLYING, "mul")
-_enter("divide", _DIVIDING, "div")
-_enter("maximum", _CHOOSING)
-_enter("minimum", _CHOOSING)
-for _name in _COMPARISONS:
-    _enter(_name, _USUAL)
 _enter_in_place("add", _ADDING)
 _enter_in_place("subtract", _ADDING, "sub_")
-_enter_in_place(
-    "multiply", {**_MULTIPLYING, "other_names": {"input_a": "input_tensor_a", "input_b": "input_tensor_b"}}, "mul_"
-)
+_enter_scaling_in_place("multiply", "mul_")
+_enter_scaling_in_place("divide", "div_")
+_enter("rsub", {**_BARE, "other_names": _SCALAR_IS_INPUT_B, "only_on": {">=0.81.1": _FAST}})
+_enter_in_place("rsub", {**_PLACED, "only_on": {">=0.81.1": _FAST}})
+_enter("bias_gelu", {**_PLACED, "only_on": {">=0.81.1": {"fast_and_approximate_mode": False}}})
+_enter_in_place("bias_gelu", _PLACED)
+for _name in ("maximum", "minimum"):
+    _enter(_name, {**_BARE, "other_names": _SCALAR_IS_INPUT_B, "inexact": _RARE})
+for _name in COMPARISONS:
+    _enter(_name, _COMMON)
+    _enter_in_place(_name, _COMMON)
+for _name in ("logical_and", "logical_or", "logical_xor", "squared_difference", "logaddexp", "logaddexp2", "ldexp"):
+    _enter(_name, _PLACED)
+    _enter_in_place(_name, _PLACED)
+for _name in ("remainder", "logical_right_shift"):
+    _enter(_name, _PLACED)
+for _name in ("gcd", "lcm"):
+    _enter(_name, _BARE)
+for _name in ("and", "or", "xor", "left_shift", "right_shift"):
+    _enter_bitwise(f"bitwise_{_name}")
+_enter_bitwise("logical_left_shift")
 
 
-@op(output="output_tensor", placement=CORES)
-def where(
-    predicate: Tensor,
-    true_value: Tensor | float,
-    false_value: Tensor | float,
+@op(**_COMMON | Facts(aliases=("mul",)))
+def multiply(
+    input_tensor_a: Tensor,
+    input_tensor_b: Tensor | float,
     *,
+    fast_and_approximate_mode: bool = False,
+    dtype: DataType | None = None,
     memory_config: MemoryConfig | None = None,
+    activations: Fused = (),
+    input_tensor_a_activations: Fused = (),
+    input_tensor_b_activations: Fused = (),
 ) -> Tensor:
-    tensors = [x for x in (predicate, true_value, false_value) if isinstance(x, Tensor)]
-    require(all(x.is_tiled for x in tensors), "needs TILE_LAYOUT")
-    require_modelled(all(x.dtype is predicate.dtype for x in tensors), "where on tensors of different dtypes")
-    only_scalars = len(tensors) == 1
-    dtype = FP32 if only_scalars and predicate.dtype.is_integer else predicate.dtype
-    shape, spread = broadcast(*tensors)
-    condition = spread.pop(0) != 0
-    choices = [
-        spread.pop(0) if isinstance(x, Tensor) else dtype.storage.type(as_stored(x, dtype))
-        for x in (true_value, false_value)
-    ]
-    data = np.broadcast_to(np.where(condition, *choices), padded_shape(shape, Layout.TILE))
-    if not dtype.is_integer:
-        data = apply(formats.pack, data, dtype=dtype)
-    return predicate.like(np.ascontiguousarray(data), shape, dtype, memory_config=memory_config)
+    a, b, before = input_tensor_a, input_tensor_b, (input_tensor_a_activations, input_tensor_b_activations)
+    return combined("multiply", a, b, dtype, memory_config, activations, before, fast_and_approximate_mode)
+
+
+@op(**_COMMON | Facts(aliases=("div",), other_names={"value": "input_tensor_b"}))
+def divide(
+    input_tensor_a: Tensor,
+    input_tensor_b: Tensor | float,
+    *,
+    fast_and_approximate_mode: bool = False,
+    rounding_mode: str | None = None,
+    dtype: DataType | None = None,
+    memory_config: MemoryConfig | None = None,
+    activations: Fused = (),
+    input_tensor_a_activations: Fused = (),
+    input_tensor_b_activations: Fused = (),
+) -> Tensor:
+    a, b, before = input_tensor_a, input_tensor_b, (input_tensor_a_activations, input_tensor_b_activations)
+    if rounding_mode is None:
+        return combined("divide", a, b, dtype, memory_config, activations, before, fast_and_approximate_mode)
+    require(rounding_mode in _ROUNDINGS, "rounding_mode must be None, 'trunc' or 'floor'")
+    require_modelled(not any((activations, *before)), "a rounding_mode with fused activations")
+    if a.dtype.is_integer:
+        return combined(f"{rounding_mode}_divide", a, b, dtype, memory_config)
+    is_fast = fast_and_approximate_mode and a.dtype is not BF16
+    return activated(combined("divide", a, b, dtype, memory_config, is_fast=is_fast), rounding_mode)
+
+
+@op(placement=CORES, unmodelled={"sub_device_id": None}, other_names={"scalar": "input_tensor_b"}, inexact=ELSEWHERE)
+def fmod(
+    input_tensor_a: Tensor, input_tensor_b: Tensor | float, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    if isinstance(input_tensor_b, Tensor):
+        return combined("fmod", input_tensor_a, input_tensor_b, memory_config=memory_config)
+    return activated(input_tensor_a, "scalar_fmod", (input_tensor_b,), memory_config)
+
+
+@op(inexact=ELSEWHERE)
+def atan2(input_tensor_a: Tensor, input_tensor_b: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    return combined("atan2", input_tensor_a, input_tensor_b, memory_config=memory_config)
+
+
+@op(inexact=ELSEWHERE)
+def hypot(input_tensor_a: Tensor, input_tensor_b: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    return combined("hypot", input_tensor_a, input_tensor_b, memory_config=memory_config)
+
+
+@op("pow", **_BARE)
+def power(
+    input_tensor: Tensor | float,
+    exponent: Tensor | float,
+    *,
+    dtype: DataType | None = None,
+    memory_config: MemoryConfig | None = None,
+    activations: Fused = (),
+    input_tensor_a_activations: Fused = (),
+    input_tensor_b_activations: Fused = (),
+) -> Tensor:
+    base, before = input_tensor, (input_tensor_a_activations, input_tensor_b_activations)
+    if not isinstance(base, Tensor):
+        require(isinstance(exponent, Tensor), "needs a tensor")
+        assert isinstance(exponent, Tensor)
+        base = activated(exponent, "fill", (base,))
+    require_modelled(dtype in (None, base.dtype), "pow into another format")
+    if isinstance(exponent, Tensor):
+        return combined("binary_power", base, exponent, None, memory_config, activations, before)
+    name = "small_power" if exponent in range(4) else "power"
+    return _with_scalar_kernel(name, base, exponent, memory_config, (activations, *before))

@@ -6,9 +6,9 @@ from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.guards import require, require_modelled
+from ttport.emulator.guards import require, require_modelled, warn_unless_recorded
 from ttport.emulator.memory import MemoryConfig
-from ttport.emulator.table import CORES, Arguments, op
+from ttport.emulator.table import CORES, ELSEWHERE, Arguments, op
 from ttport.emulator.tensor import Tensor
 
 
@@ -27,22 +27,24 @@ def _with_both_dtypes(
     return {"input_tensor": input_tensor, "dtype": output_dtype, **options}
 
 
-@op(output="output_tensor", placement=CORES, overloads=[_with_both_dtypes])
+@op(output="output_tensor", placement=CORES, overloads=[_with_both_dtypes], inexact=f"with uint8, {ELSEWHERE}")
 def typecast(input_tensor: Tensor, dtype: DataType, *, memory_config: MemoryConfig | None = None) -> Tensor:
     x = input_tensor
     require_modelled(x.device(), "typecast on the host; give from_torch the dtype")
     require(x.is_tiled or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
-    data = x.data
-    if dtype is x.dtype:
-        return x.like(data, memory_config=memory_config)
-    require_modelled(DataType.UINT8 not in (x.dtype, dtype), "typecast to or from uint8")
+    if dtype is not x.dtype and DataType.UINT8 in (x.dtype, dtype):
+        warn_unless_recorded(x.platform.arithmetic, "typecast to or from uint8")
+    return x.like(converted(x.data, x.dtype, dtype), dtype=dtype, memory_config=memory_config)
+
+
+def converted(data: np.ndarray, source: DataType, dtype: DataType) -> np.ndarray:
+    if dtype is source:
+        return data
     if dtype.is_integer:
-        data = _to_integer(data, x.dtype, dtype)
-    elif x.dtype.is_integer:
-        data = apply(formats.pack, data.astype(np.float32), dtype=dtype)
-    else:
-        data = apply(_between_floats, data, source=x.dtype, dtype=dtype)
-    return x.like(data, dtype=dtype, memory_config=memory_config)
+        return _to_integer(data, source, dtype)
+    if source.is_integer:
+        return apply(formats.pack, data.astype(np.float32), dtype=dtype)
+    return apply(_between_floats, data, source=source, dtype=dtype)
 
 
 def _to_integer(data: np.ndarray, source: DataType, dtype: DataType) -> np.ndarray:
@@ -51,6 +53,17 @@ def _to_integer(data: np.ndarray, source: DataType, dtype: DataType) -> np.ndarr
         return (
             data.clip(0, limits.max).astype(dtype.storage) if dtype is DataType.UINT16 else data.astype(dtype.storage)
         )
+    if dtype is DataType.UINT8:
+        return _lowest_byte(data)
     values = np.nan_to_num(data.astype(np.float64), nan=limits.max)
     whole = np.floor(values + 0.5) if dtype is DataType.UINT16 else np.trunc(values)
     return whole.clip(limits.min, limits.max).astype(dtype.storage)
+
+
+def _lowest_byte(data: np.ndarray) -> np.ndarray:
+    """Of the whole part. The kernel shifts the significand, by a distance that wraps round too."""
+    fraction, exponent = np.frexp(np.nan_to_num(data, posinf=0, neginf=0).astype(np.float64))
+    distance = exponent - formats.SIGNIFICAND_BITS
+    distance = np.where(distance > 0, distance % 32, distance)
+    whole: np.ndarray = np.trunc(np.ldexp(fraction, distance + formats.SIGNIFICAND_BITS))
+    return np.asarray(whole % 256, np.uint8)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ttport.emulator.activation import Activation
 from ttport.emulator.chip import formats, matrix
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, SHARED_EXPONENT_RUN, TILE, DataType
@@ -23,10 +24,9 @@ from ttport.emulator.device import Device
 from ttport.emulator.guards import require, warn_unless_exact
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG, BufferType, MemoryConfig
 from ttport.emulator.ops.conv_weights import PreparedWeights, prepared_bias, prepared_weights
-from ttport.emulator.ops.matmul import activation_of, finish, linear, multiplied, partial_sums
+from ttport.emulator.ops.matmul import finish, linear, multiplied, partial_sums
 from ttport.emulator.ops.movement import reshape, to_layout
 from ttport.emulator.ops.transfer import to_device
-from ttport.emulator.ops.unary import Activation
 from ttport.emulator.plans.conv import ConvPlan, channel_alignment, default_math, likely_order, plan_conv
 from ttport.emulator.plans.conv_folding import folded_image, with_folding
 from ttport.emulator.plans.conv_sharding import Formats, Problem
@@ -135,7 +135,7 @@ def conv2d(
             device.l1_small_size or config.config_tensors_in_dram,
             "out of memory: open the device with an l1_small_size",
         )
-        result = _over_patches(x, weights, bias, problem, activation_of(config.activation, is_gelu_fast=True))
+        result = _over_patches(x, weights, bias, problem, Activation.of(config.activation))
         if config.output_layout is Layout.ROW_MAJOR and dtypes.result is FP32 and plan.memory.is_sharded():
             result = result.like(apply(formats.unpack, result.data))  # the kernel reads it back, to untilize it
         result = to_layout(result, config.output_layout)
@@ -264,4 +264,4 @@ def _as_matmul(
             left, right, bias=bias, dtype=dtype, activation=config.activation, compute_kernel_config=config_of(mode)
         )
     sharded = MatmulPlan(mode, Blocks(plan.block_tiles), bias is not None, dtype, DRAM_MEMORY_CONFIG)
-    return multiplied(left, right, bias, activation_of(config.activation, is_gelu_fast=False), sharded)
+    return multiplied(left, right, bias, Activation.of(config.activation, in_matmul=True), sharded)

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from ttport.emulator.activation import RELU, Activation, activated
 from ttport.emulator.chip import formats, fpu, matrix
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import FP32, TILE, DataType
@@ -13,31 +14,20 @@ from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
 from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import (
     MatmulMultiCoreReuseProgramConfig,
-    UnaryOpType,
     UnaryWithParam,
     WormholeComputeKernelConfig,
     math_of,
 )
-from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.memory import BLOCK, DRAM_MEMORY_CONFIG, CoreGrid, MemoryConfig, ShardOrientation
 from ttport.emulator.ops.binary import combined
 from ttport.emulator.ops.movement import reshape, transpose
-from ttport.emulator.ops.unary import RELU, Activation, activated
 from ttport.emulator.plans.matmul import MatmulPlan, default_math, plan_matmul
 from ttport.emulator.plans.matmul_blocks import is_batched
 from ttport.emulator.table import Facts, Options, op
 from ttport.emulator.tensor import Tensor
 from ttport.rules.calls import Call
 from ttport.rules.platforms import Platform
-
-_IGNORE_APPROX_MODE = ("relu", "relu6", "silu", "gelu", "fast_gelu", "sigmoid", "tanh")
-
-
-def activation_of(given: UnaryWithParam | str | None, is_gelu_fast: bool) -> Activation | None:
-    """A GELU without its parameter is the accurate one in matmul's kernel, and the fast one in any other."""
-    if isinstance(given, UnaryWithParam) and given.op_type is UnaryOpType.GELU and not given.parameters:
-        given = UnaryWithParam(UnaryOpType.GELU, is_gelu_fast)
-    return Activation.of(given)
 
 
 def partial_sums(
@@ -70,8 +60,8 @@ def finish(
     dtype: DataType,
 ) -> np.ndarray:
     """Add the bias to the stored sums, apply the activation and pack, in place."""
-    if activation and math.approximate:
-        warn_unless_exact(activation.name in _IGNORE_APPROX_MODE, f"a fused {activation.name} with math_approx_mode")
+    if activation:
+        activation.check_fused(math)
     if bias is None and activation is None and dtype is FP32:
         return totals
     operands = [totals] if bias is None else [totals, bias]
@@ -201,8 +191,8 @@ def linear(
 
     # Only with a core grid does the kernel apply ``activation``. Otherwise a second op does.
     in_kernel = activation if core_grid else getattr(program_config, "fused_activation", None)
-    afterwards = None if core_grid else activation_of(activation, is_gelu_fast=True)
-    result = multiplied(a, b, bias, activation_of(in_kernel, is_gelu_fast=False), plan)
+    afterwards = None if core_grid else Activation.of(activation)
+    result = multiplied(a, b, bias, Activation.of(in_kernel, in_matmul=True), plan)
     if bias is not None and bias.shape.rank > result.shape.rank:  # the bias is broadcast against it
         result = reshape(result, np.broadcast_shapes(result.shape, bias.shape))
     if left_is_vector:

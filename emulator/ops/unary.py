@@ -1,149 +1,200 @@
-"""Elementwise ops of one tensor, and the same functions as other ops fuse them."""
+"""Elementwise ops of one tensor."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from ttport.emulator.chip import activations, formats, functions
+from ttport.emulator.activation import WHOLE_TILE, Activation, activated, resolved, through
+from ttport.emulator.chip import formats, functions
 from ttport.emulator.chip.elementwise import apply
-from ttport.emulator.chip.formats import FP32, DataType
+from ttport.emulator.chip.formats import BF16, FACE, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import GeluVariant, SigmoidMode, UnaryOpType, UnaryWithParam
-from ttport.emulator.guards import require, require_modelled, warn_unless_exact
+from ttport.emulator.guards import require, require_modelled
+from ttport.emulator.kernels import formulas
 from ttport.emulator.memory import MemoryConfig
-from ttport.emulator.table import CORES, Options, op
+from ttport.emulator.ops.movement import as_stored
+from ttport.emulator.table import CORES, ELSEWHERE, Facts, op
 from ttport.emulator.tensor import Tensor
 
-_FAST = {"exp": "fast_exp", "gelu": "fast_gelu"}
+_EVERYWHERE: Facts = {"output": "output_tensor", "placement": CORES}
+_RECORDED_ONCE: Facts = {**_EVERYWHERE, "inexact": ELSEWHERE}
+_FAST_RECORDED_ONCE: Facts = {**_EVERYWHERE, "inexact": f"its approximate forms, {ELSEWHERE}"}
+_INTEGERS_RECORDED_ONCE: Facts = {**_EVERYWHERE, "inexact": f"of integers, {ELSEWHERE}"}
+_LEFT_FACES = 2  # the vector_mode that leaves the right half of each tile as it is
+_SIGMOID_BY_FAST_EXP = (Activation("neg"), Activation("fast_exp"), Activation("plus", (1.0,)), Activation("reciprocal"))
 
 
-def _named(activation: str) -> UnaryWithParam:
-    name = activation.removesuffix("_approx").upper()
-    require_modelled(name in UnaryOpType.__members__, f"the activation {activation}")
-    if activation.endswith("_approx"):
-        return UnaryWithParam(UnaryOpType[name], True)
-    return UnaryWithParam(UnaryOpType[name])
-
-
-class Activation(NamedTuple):
-    """A function of ``chip.functions`` or ``chip.activations``, with its parameters."""
-
-    name: str
-    parameters: tuple[float, ...] = ()
-
-    @classmethod
-    def of(cls, given: UnaryWithParam | UnaryOpType | str | None) -> "Activation | None":
-        if isinstance(given, str):
-            given = _named(given)
-        if given is None:
-            return None
-        given = given if isinstance(given, UnaryWithParam) else UnaryWithParam(given)
-        name, parameters = given.op_type.name.lower(), tuple(map(float, given.parameters))
-        warn_unless_exact(name not in activations.APPROXIMATED, name)
-        if name in _FAST:
-            return cls(_FAST[name] if any(parameters) else name)
-        if name in ("leaky_relu", "elu"):
-            return cls(name, parameters)
-        warn_unless_exact(not any(parameters), f"{name} with parameters")
-        return cls(name)
-
-    def __call__(self, unit: VectorUnit, x: Lanes) -> Lanes:
-        return _stored(self.name, unit, x, *map(x.filled, self.parameters))
-
-
-RELU = Activation("relu")
-
-
-def _stored(name: str, unit: VectorUnit, *operands: Lanes) -> Lanes:
-    function = getattr(activations, name, None) or getattr(functions, name)
-    return unit.store(function(unit, *operands))
-
-
-def _kernel(*operands: Lanes, name: str, unit: VectorUnit, dtype: DataType) -> Lanes:
-    return formats.pack(_stored(name, unit, *operands), dtype)
-
-
-def activated(
-    x: Tensor, name: str, parameters: tuple[float, ...] = (), memory_config: MemoryConfig | None = None
-) -> Tensor:
-    unit = VectorUnit(x.platform.arithmetic, x.dtype is FP32)
-    require_modelled(not x.dtype.is_integer, f"{name} of {x.dtype}")
-    require_modelled(not (name == "tanh" and unit.fp32 and x.platform.wormhole), "float32 tanh on Wormhole")
-    warn_unless_exact(name not in activations.APPROXIMATED, name)
-    data = apply(_kernel, x.data, *map(float, parameters), name=name, unit=unit, dtype=x.dtype)
-    return x.like(data, memory_config=memory_config)
-
-
-def _enter(name: str, function: str, unmodelled: Options, aliases: tuple[str, ...] = ()) -> None:
-    inexact = "always" if function in activations.APPROXIMATED else ""
-
-    @op(name, aliases=aliases, output="output_tensor", placement=CORES, unmodelled=unmodelled, inexact=inexact)
+def _enter(name: str, facts: Facts, function: str | None = None) -> None:
+    @op(name, **facts)
     def run(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
-        return activated(input_tensor, function, (), memory_config)
+        return activated(input_tensor, function or name, (), memory_config)
 
 
-for _name in ("relu", "neg", "floor", "reciprocal", "sin", "cos", "square", "relu6", "hardsigmoid", "hardswish"):
-    _enter(_name, _name, {})
-for _name in ("log", "sqrt", "rsqrt", "tanh", "mish"):
-    _enter(_name, _name, {"fast_and_approximate_mode": False})
-_enter("abs", "absolute", {})
-_enter("silu", "silu", {}, aliases=("swish",))
-_enter("sigmoid", "sigmoid", {"vector_mode": 4, "mode": SigmoidMode.Accurate})
+def _enter_with_fast_form(name: str, facts: Facts) -> None:
+    @op(name, **facts)
+    def run(
+        input_tensor: Tensor, *, fast_and_approximate_mode: bool = False, memory_config: MemoryConfig | None = None
+    ) -> Tensor:
+        function = resolved(UnaryWithParam(UnaryOpType[name.upper()], fast_and_approximate_mode))
+        return through(input_tensor, [function], memory_config)
 
 
-@op(output="output_tensor", placement=CORES)
-def exp(
-    input_tensor: Tensor, *, fast_and_approximate_mode: bool = False, memory_config: MemoryConfig | None = None
+for _name in ("floor", "reciprocal", "sin", "cos", "relu6", "hardsigmoid", "hardswish"):
+    _enter(_name, _EVERYWHERE)
+for _name in ("relu", "neg", "square"):
+    _enter(_name, _INTEGERS_RECORDED_ONCE)
+_enter("abs", _INTEGERS_RECORDED_ONCE, "absolute")
+_enter("silu", {**_EVERYWHERE, "aliases": ("swish",)})
+for _name in (
+    *("eqz", "nez", "ltz", "lez", "gtz", "gez", "logical_not", "bitwise_not", "sign", "signbit", "identity"),
+    *("isnan", "isinf", "isposinf", "isneginf", "isfinite", "ceil", "trunc", "frac"),
+    *("exp2", "expm1", "softsign", "hardmish"),
+):
+    _enter(_name, _RECORDED_ONCE)
+_enter("logical_not_", {"output": "input_tensor", "inexact": ELSEWHERE}, "logical_not")
+for _name in formulas.CLOSE:
+    _enter(_name, {**_EVERYWHERE, "inexact": "always"})
+_enter_with_fast_form("exp", _EVERYWHERE)
+for _name in ("log", "sqrt", "rsqrt", "tanh"):
+    _enter_with_fast_form(_name, _FAST_RECORDED_ONCE)
+for _name in ("log2", "log10", "log1p", "erf", "mish"):
+    _enter_with_fast_form(_name, _RECORDED_ONCE)
+
+
+@op(**_RECORDED_ONCE)
+def unary_chain(
+    input_tensor: Tensor, ops_chain: Sequence[UnaryWithParam], *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
-    return activated(input_tensor, "fast_exp" if fast_and_approximate_mode else "exp", (), memory_config)
+    return through(input_tensor, [resolved(given) for given in ops_chain], memory_config)
 
 
-@op(output="output_tensor", placement=CORES, unmodelled={"variant": GeluVariant.Accurate})
-def gelu(
-    input_tensor: Tensor, *, fast_and_approximate_mode: bool = False, memory_config: MemoryConfig | None = None
-) -> Tensor:
-    return activated(input_tensor, "fast_gelu" if fast_and_approximate_mode else "gelu", (), memory_config)
-
-
-@op("clip")
-@op(output="output_tensor")
-def clamp(
+@op(**_FAST_RECORDED_ONCE)
+def sigmoid(
     input_tensor: Tensor,
-    min: float | None = None,
-    max: float | None = None,
     *,
+    vector_mode: int = WHOLE_TILE,
+    mode: SigmoidMode = SigmoidMode.Accurate,
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
-    require_modelled(not isinstance(min, Tensor) and not isinstance(max, Tensor), "clamp between tensors")
-    require(min is not None or max is not None, "needs a min or a max")
-    largest = float(np.finfo(np.float32).max)
-    bounds = -largest if min is None else min, largest if max is None else max
-    return activated(input_tensor, "clamp", bounds, memory_config)
+    x = input_tensor
+    if mode is SigmoidMode.AccurateWithFastExp:
+        return through(x, _SIGMOID_BY_FAST_EXP, memory_config)
+    require(vector_mode in (WHOLE_TILE, _LEFT_FACES), "vector_mode must be 2 or 4")
+    result = activated(x, "sigmoid" if mode is SigmoidMode.Accurate else "fast_sigmoid", (), memory_config)
+    if vector_mode == WHOLE_TILE:
+        return result
+    require_modelled(x.is_tiled, "a vector_mode of 2 in ROW_MAJOR_LAYOUT")
+    is_left = np.arange(x.padded_shape[-1]) % TILE < FACE
+    return result.like(np.where(is_left, result.data, activated(x, "identity").data))
 
 
-@op(output="output_tensor", placement=CORES)
+@op(**_FAST_RECORDED_ONCE)
+def sigmoid_accurate(
+    input_tensor: Tensor, fast_and_approximate_mode: bool = False, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    mode = SigmoidMode.AccurateWithFastExp if fast_and_approximate_mode else SigmoidMode.Accurate
+    return sigmoid(input_tensor, mode=mode, memory_config=memory_config)
+
+
+@op(**_EVERYWHERE | Facts(inexact=f"the tanh variant, {ELSEWHERE}"))
+def gelu(
+    input_tensor: Tensor,
+    *,
+    variant: GeluVariant = GeluVariant.Accurate,
+    fast_and_approximate_mode: bool = False,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    names = {GeluVariant.Accurate: "gelu", GeluVariant.FastLut: "fast_gelu", GeluVariant.Tanh: "gelu_tanh"}
+    return activated(input_tensor, "fast_gelu" if fast_and_approximate_mode else names[variant], (), memory_config)
+
+
+@op(**_EVERYWHERE)
 def hardtanh(
     input_tensor: Tensor, *, min_val: float = -1.0, max_val: float = 1.0, memory_config: MemoryConfig | None = None
 ) -> Tensor:
-    return clamp(input_tensor, min_val, max_val, memory_config=memory_config)
+    require_modelled(not input_tensor.dtype.is_integer, f"hardtanh of {input_tensor.dtype}")
+    return activated(input_tensor, "clamp", (min_val, max_val), memory_config)
 
 
-@op(output="output_tensor", placement=CORES)
+@op(**_EVERYWHERE)
 def leaky_relu(input_tensor: Tensor, negative_slope: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
     return activated(input_tensor, "leaky_relu", (negative_slope,), memory_config)
 
 
-@op(output="output_tensor", placement=CORES, inexact="always")
+@op(**_RECORDED_ONCE)
 def elu(input_tensor: Tensor, *, alpha: float = 1.0, memory_config: MemoryConfig | None = None) -> Tensor:
     return activated(input_tensor, "elu", (alpha,), memory_config)
 
 
-@op(output="output_tensor", placement=CORES, inexact="always")
+@op(**_RECORDED_ONCE)
+def celu(input_tensor: Tensor, *, alpha: float = 1.0, memory_config: MemoryConfig | None = None) -> Tensor:
+    return activated(input_tensor, "celu", (alpha,), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def selu(
+    input_tensor: Tensor, *, scale: float = 1.0507, alpha: float = 1.67326, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    return activated(input_tensor, "selu", (scale, alpha), memory_config)
+
+
+@op(**_RECORDED_ONCE)
 def softplus(
     input_tensor: Tensor, *, beta: float = 1.0, threshold: float = 20.0, memory_config: MemoryConfig | None = None
 ) -> Tensor:
-    return activated(input_tensor, "softplus", (beta, 1 / beta, threshold), memory_config)
+    return activated(input_tensor, "softplus", (beta, threshold), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def softshrink(input_tensor: Tensor, *, lambd: float = 0.5, memory_config: MemoryConfig | None = None) -> Tensor:
+    return activated(input_tensor, "softshrink", (lambd,), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def hardshrink(input_tensor: Tensor, *, lambd: float = 0.5, memory_config: MemoryConfig | None = None) -> Tensor:
+    limit = as_stored(lambd, BF16) if input_tensor.dtype is BF16 else lambd
+    return activated(input_tensor, "hardshrink", (limit,), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def heaviside(input_tensor: Tensor, value: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    return activated(input_tensor, "heaviside", (value,), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def threshold(
+    input_tensor: Tensor, threshold: float, value: float, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    return activated(input_tensor, "threshold", (threshold, value), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def relu_max(input_tensor: Tensor, upper_limit: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    return activated(input_tensor, "relu_max", (upper_limit,), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def relu_min(input_tensor: Tensor, lower_limit: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    return activated(input_tensor, "relu_min", (lower_limit,), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def fill(input_tensor: Tensor, fill_value: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    return activated(input_tensor, "fill", (fill_value,), memory_config)
+
+
+@op("round", **_RECORDED_ONCE)
+def rounded(input_tensor: Tensor, *, decimals: int = 0, memory_config: MemoryConfig | None = None) -> Tensor:
+    return activated(input_tensor, "round", (decimals or 0,), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def logit(input_tensor: Tensor, *, eps: float | None = None, memory_config: MemoryConfig | None = None) -> Tensor:
+    require_modelled(eps is None or 0 <= eps <= 0.5, "logit with an eps outside 0 to 0.5")
+    x = activated(input_tensor, "identity") if eps is None else activated(input_tensor, "clamp", (eps, 1 - eps))
+    return through(x, [Activation("odds"), Activation("log")], memory_config)
 
 
 def _scalar_over(x: Lanes, value: Lanes, unit: VectorUnit, dtype: DataType) -> Lanes:

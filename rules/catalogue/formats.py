@@ -19,6 +19,25 @@ def _rounds_its_scalar(call: Call) -> bool:
     return bool(float(ml_dtypes.bfloat16(other)) != other)
 
 
+def _fuses_hardswish(call: Call) -> bool:
+    if call.op == "conv2d":
+        fused = [getattr(call["conv_config"], "activation", None)]
+    else:
+        lists = ("activations", "input_tensor_a_activations", "input_tensor_b_activations")
+        fused = [activation for name in lists for activation in call[name] or ()]
+    types = [getattr(activation, "op_type", activation) for activation in fused]
+    return any(getattr(kind, "name", None) == "HARDSWISH" for kind in types)
+
+
+def _mixes_bfloat16_and_bfloat8(call: Call) -> bool:
+    inputs = [x for name, x in call.arguments.items() if hasattr(x, "layout") and name != "output_tensor"]
+    return {"BFLOAT16", "BFLOAT8_B"} <= {x.dtype.name for x in inputs}
+
+
+def _divides_integers_by_a_scalar(call: Call) -> bool:
+    return has_dtype(call.input, "int32") and isinstance(call["input_tensor_b"], int | float | np.number)
+
+
 RULES = [
     Rule(
         "dirty-padding",
@@ -60,6 +79,41 @@ RULES = [
         case="below_threshold[bfloat16]",
         ops=("lt", "le", "gt", "ge"),
         when=_rounds_its_scalar,
+    ),
+    Rule(
+        "fused-hardswish-is-dropped",
+        avoid="`HARDSWISH` as the activation of a convolution or of a binary op, which is left out",
+        remedy="`ttnn.hardswish` on the result",
+        probe="P15",
+        case="hardswish_after_add",
+        also=("after_convolution[HARDSWISH,*]",),
+        in_emulator="raises",
+        releases="<0.81.1",
+        ops=("conv2d", "add", "add_", "subtract", "subtract_", "multiply", "multiply_", "divide", "divide_"),
+        when=_fuses_hardswish,
+    ),
+    Rule(
+        "logic-on-mixed-formats",
+        avoid="`where` or `logical_and` on `bfloat16` and `bfloat8_b` together",
+        remedy="`tensors.cast` them to one format",
+        probe="P15",
+        case="where_by_other_format[bfloat8_b,bfloat16]",
+        also=("where_by_other_format[bfloat16,bfloat8_b]", "other_formats[logical_and,*]"),
+        in_emulator="raises",
+        releases="<0.81.1",
+        ops=("where", "logical_and", "logical_and_"),
+        when=_mixes_bfloat16_and_bfloat8,
+    ),
+    Rule(
+        "integer-remainder-by-scalar",
+        avoid="`remainder` of `int32` by a scalar",
+        remedy="A tensor as the divisor",
+        probe="P15",
+        case="unary_of_integers[remainder,int32]",
+        in_emulator="raises",
+        releases="<0.81.1",
+        ops=("remainder",),
+        when=_divides_integers_by_a_scalar,
     ),
     Rule(
         "bfloat16-coordinates",

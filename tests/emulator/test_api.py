@@ -44,10 +44,10 @@ def test_indexing_splitting_and_operators_follow_numpy(rng):
 @pytest.mark.parametrize(
     ("call", "named"),
     [
-        (lambda x: ttnn.erfinv(x), "erfinv"),
+        (lambda x: ttnn.polygamma(x, 1), "polygamma"),
         (lambda x: ttnn.experimental.rotary_embedding(x), "rotary_embedding"),
-        (lambda x: ttnn.add(x, x, input_tensor_a_activations=["x"]), "input_tensor_a_activations"),
-        (lambda x: ttnn.tanh(x, fast_and_approximate_mode=True), "fast_and_approximate_mode"),
+        (lambda x: ttnn.add(x, x, input_tensor_a_activations=["xielu"]), "xielu"),
+        (lambda x: ttnn.rdiv(x, 1.0, rounding_mode="floor"), "rounding_mode"),
         (lambda x: ttnn.matmul(x, x, output_tile=ttnn.Tile((16, 32))), "output_tile"),
     ],
 )

@@ -201,6 +201,26 @@ def upload_nan(t):
     return refused("NaN", lambda: tensors.upload(np.full((40, 50), np.nan), t.device))
 
 
+@remedy("fused-hardswish-is-dropped", within=0.01)
+def hardswish_apart(t):
+    x = t.normal(40, 50)
+    return t.ttnn.hardswish(t.ttnn.add(t.up(x), t.up(x))), 2 * x * (x / 3 + 0.5).clip(0, 1)
+
+
+@remedy("logic-on-mixed-formats")
+def predicate_in_the_values_format(t):
+    choice, x = t.normal(40, 50) > 0, t.normal(40, 50)
+    predicate = tensors.cast(t.up(choice, "bfloat8_b"), "bfloat16")
+    return t.ttnn.where(predicate, t.up(x), t.up(-x)), np.where(choice, x, -x)
+
+
+@remedy("integer-remainder-by-scalar")
+def tensor_as_divisor(t):
+    x = t.random.randint(-999, 999, (40, 50))
+    with collecting_inexact():  # it is recorded on one platform only
+        return t.ttnn.remainder(t.up(x, "int32"), t.up(np.full((1, 1), 9), "int32")), x % 9
+
+
 @remedy("scalar-is-rounded")
 def thresholds(t):
     x = np.tile(1 - np.arange(32) / 256, (32, 1))

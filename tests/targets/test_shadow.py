@@ -111,8 +111,8 @@ def ttnn_refuses_and_a_missing_op_is_named(ttnn, device):
     x = tiled(ttnn, device)
     with pytest.raises(RuntimeError, match="TT_FATAL"):
         ttnn.matmul(x, x)
-    with pytest.raises(NotModelledError, match=r"ttnn\.i0"):
-        ttnn.i0(x)
+    with pytest.raises(NotModelledError, match=r"ttnn\.xlogy"):
+        ttnn.xlogy(x, x)
 
 
 @case
@@ -146,10 +146,10 @@ def a_traced_port_has_the_emulators_bits_and_flat_memory(ttnn, device):
 @case
 def a_golden_function_stands_in_only_when_asked(ttnn, device):
     resolve("shadow").with_golden().load_api()
-    with pytest.warns(GoldenWarning, match="ttnn.i0"):
-        result = ttnn.i0(tiled(ttnn, device, VALUES / 128))
+    with pytest.warns(GoldenWarning, match="ttnn.rpow"):
+        result = ttnn.rpow(tiled(ttnn, device, VALUES / 128), 2.0)
     resolve("shadow").load_api()
-    same(ttnn.to_torch(result), torch.i0(VALUES / 128).bfloat16().float())
+    same(ttnn.to_torch(result), torch.pow(2.0, VALUES / 128).bfloat16().float())
 
 
 def failures():

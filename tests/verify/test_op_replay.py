@@ -118,7 +118,7 @@ def awkward_calls(device):
     ttnn = api(device)
     x = upload(np.tile(1.1 ** np.random.default_rng(0).permutation(64), (1, 1, 32, 1)), device)
     values, _ = ttnn.topk(ttnn.mul(x, x), 32)
-    return download(ttnn.sign(values[..., :16]))
+    return download(ttnn.rpow(values[..., :16], 1.0))
 
 
 def recorded_on_the_simulator():
@@ -129,8 +129,8 @@ def recorded_on_the_simulator():
 @pytest.mark.sim
 def test_real_ttnns_calls_line_up_with_the_emulators():
     (calls,) = in_child(recorded_on_the_simulator)
-    emulator.register_op("sign", np.sign)
+    emulator.register_op("rpow", lambda x, base: base**x)
     device = open_device("emulator", release=resolve("sim").platform.release)
     found = replay(calls, lambda: awkward_calls(device))
-    assert found.compared == [("multiply", 1), ("topk", 1), ("slice", 1), ("sign", 1)]
+    assert found.compared == [("multiply", 1), ("topk", 1), ("slice", 1), ("rpow", 1)]
     assert found.skipped == []

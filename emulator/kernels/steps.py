@@ -1,0 +1,60 @@
+"""The list of kernels, and the steps that several of them share."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ttport.emulator.chip.formats import BF16_BITS, BIAS, FRACTION_BITS, MAGNITUDE, SIGN, exponent, negated
+from ttport.emulator.chip.lanes import Lanes, Mask, Operand, float_bits, maximum, minimum, where
+from ttport.emulator.chip.sfpu import VectorUnit
+
+Kernel = Callable[..., Lanes]  # of the unit, the operands and the parameters; it returns what is stored
+_Function = TypeVar("_Function", bound=Kernel)
+
+KERNELS: dict[str, Kernel] = {}
+
+LOG2_E = 1.44269502
+LN_2 = 0.693147182
+ROUNDER = 1.5 * 2**FRACTION_BITS  # adding it leaves the nearest whole number in the lowest bits
+
+
+def kernel(function: _Function) -> _Function:
+    KERNELS[function.__name__] = function
+    return function
+
+
+def subtract(unit: VectorUnit, a: Lanes, b: Operand) -> Lanes:
+    return unit.add(a, negated(b if isinstance(b, Lanes) else a.filled(b)))
+
+
+def is_below(unit: VectorUnit, a: Lanes, b: Operand) -> Mask:
+    """Floats are compared by the sign of their difference, in which a NaN is positive."""
+    return subtract(unit, a, b) < 0
+
+
+def is_above(unit: VectorUnit, a: Lanes, b: Operand) -> Mask:
+    return subtract(unit, a, b) > 0
+
+
+def horner(unit: VectorUnit, x: Lanes, *coefficients: float) -> Lanes:
+    """A polynomial as the compiler makes it: it adds a coefficient that fits bf16 apart, unless that is one."""
+    total = x.filled(coefficients[0])
+    for coefficient in coefficients[1:]:
+        is_short = float_bits(coefficient) == float_bits(coefficient) & BF16_BITS and coefficient != 1
+        total = unit.multiply_then_add(total, x, coefficient) if is_short else unit.mad(total, x, coefficient)
+    return total
+
+
+def nearest_whole(unit: VectorUnit, x: Lanes) -> tuple[Lanes, Lanes]:
+    """As a float and as an integer."""
+    lifted = unit.add(x, ROUNDER)
+    return unit.add(lifted, -ROUNDER), lifted - ROUNDER
+
+
+def truncated(x: Lanes) -> Lanes:
+    places = exponent(x) - BIAS
+    dropped = minimum(maximum(FRACTION_BITS - places, 0), FRACTION_BITS)
+    return where(places < 0, x & SIGN, (x >> dropped) << dropped)
+
+
+def magnitude(x: Lanes) -> Lanes:
+    return x & MAGNITUDE
