@@ -199,7 +199,9 @@ def on_integers(data: np.ndarray, chain: Sequence[Activation], dtype: DataType, 
 
 def whole_scalar(value: float, dtype: DataType) -> np.ndarray:
     limits = np.iinfo(dtype.storage)
-    require_modelled(limits.min <= value <= limits.max and value == int(value), f"the scalar {value} with {dtype}")
+    is_whole = limits.min <= value <= limits.max and value == int(value)
+    is_rounded = isinstance(value, float) and float(np.float32(value)) != value  # ttnn takes a float as float32
+    require_modelled(is_whole and not is_rounded, f"the scalar {value} with {dtype}")
     return np.array(int(value), dtype.storage)
 
 
