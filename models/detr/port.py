@@ -30,7 +30,7 @@ class DetrPort(Port):
     input_dtype = "float32"  # rounding the pixels to bfloat16 would be the largest error in the model
     tolerances: ClassVar[Mapping[str, Tolerance]] = {
         "logits": Tolerance(0.08, 0.01),
-        "scores": Tolerance(0.3, 0.001),  # the worst of 40 photos has 20%
+        "scores": Tolerance(0.3, 0.001),  # the worst of 126 photos has 20%
         "boxes": Tolerance(0.15, 0.005),
     }
 
