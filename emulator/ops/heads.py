@@ -49,7 +49,7 @@ def nlp_create_qkv_heads(
     memory_config: MemoryConfig | None = None,
 ) -> Heads:
     """``[B, 1, S, all heads * D]`` to queries, keys and values, each ``[B, heads, S, D]``."""
-    key_heads = num_kv_heads or num_heads
+    key_heads = num_heads if num_kv_heads is None else num_kv_heads
     require_modelled(not input.is_sharded(), "nlp_create_qkv_heads of shards, which hold their heads in groups")
     if input_kv is None:
         parts = np.split(_by_head(input, num_heads + 2 * key_heads), [num_heads, num_heads + key_heads], 1)

@@ -209,6 +209,7 @@ def scale_causal_mask_hw_dims_softmax_in_place(
     compute_kernel_config: WormholeComputeKernelConfig | None = None,
     numeric_stable: bool = False,
 ) -> Tensor:
+    warn_inexact("scale_causal_mask_hw_dims_softmax_in_place, which has no recording")
     config = compute_kernel_config
     return scale_mask_softmax(
         input_tensor, scale, mask, is_causal_mask=True, compute_kernel_config=config, numeric_stable=numeric_stable

@@ -132,6 +132,6 @@ def test_slices_that_ttnn_picks_and_gets_wrong_are_not_clean():
         convolve(ones(1, 1, 2 * 23 * 40, 128, dtype="float32"), (23, 40), (128, 128, 3, 3), 18, 18, batch=2)
 
 
-def test_a_stride_that_ttnn_folds_is_not_clean():
-    with pytest.warns(InexactWarning, match="folding"):
-        convolve(ones(1, 1, 128, 32), weights=(32, 32, 2, 2), padding=0, stride=2)
+def test_a_fold_that_has_no_recording_is_not_clean():
+    with pytest.warns(InexactWarning, match="fold"):
+        convolve(ones(1, 1, 128, 32, memory=BY_HEIGHT), weights=(32, 32, 2, 2), padding=0, stride=2)
