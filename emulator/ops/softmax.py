@@ -19,6 +19,7 @@ from ttport.emulator.guards import (
     axis_of,
     require,
     require_modelled,
+    warn_inexact,
     warn_unless_exact,
     warn_unless_recorded,
 )
