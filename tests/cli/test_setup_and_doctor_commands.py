@@ -64,7 +64,7 @@ def states():
 
 def test_setup_installs_what_doctor_finds_missing(mirror, tmp_path):
     assert states() == {"mock": "missing", "sim": "missing"}
-    assert in_process("doctor").stdout.count("ttport setup") == 4
+    assert in_process("doctor").stdout.count("ttport setup") == 5  # SFPI for four targets, and the simulator
     in_process("setup", "--mirror", mirror)
     assert states() == {"mock": "ready", "sim": "ready"}
     assert (tmp_path / "sim/libttsim_wh.so").read_text() == "wh 1.10.0"
