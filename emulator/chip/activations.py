@@ -7,10 +7,7 @@ import numpy as np
 from ttport.emulator.chip import fpu, functions
 from ttport.emulator.chip.formats import MAGNITUDE
 from ttport.emulator.chip.lanes import Lanes, float_bits, where
-from ttport.emulator.chip.sfpu import VectorUnit, clamped, rank, smaller
-
-APPROXIMATED = ("elu", "softplus", "mish")  # these follow the formula, not the kernel's own polynomial
-_MISH_IS_IDENTITY_FROM = 20.0
+from ttport.emulator.chip.sfpu import VectorUnit, clamped
 
 
 class _Line(NamedTuple):
@@ -75,32 +72,3 @@ def fast_gelu(unit: VectorUnit, x: Lanes) -> Lanes:
 
 def _from_float16_bits(bits: int) -> float:
     return float(np.uint16(bits).view(np.float16))
-
-
-def _in_float32(unit: VectorUnit) -> VectorUnit:
-    return VectorUnit(unit.arithmetic, fp32=True)
-
-
-def elu(unit: VectorUnit, x: Lanes, alpha: Lanes) -> Lanes:
-    """``alpha * (exp(x) - 1)`` below zero."""
-    power = functions.exp(_in_float32(unit), x)
-    below_zero = unit.multiply(unit.add(power, -1.0), alpha)
-    return unit.round(where(x < 0, below_zero, x))
-
-
-def softplus(unit: VectorUnit, x: Lanes, beta: Lanes, inverse_beta: Lanes, threshold: Lanes) -> Lanes:
-    """``log(1 + exp(beta * x)) / beta`` up to the threshold."""
-    scaled = unit.multiply(x, beta)
-    power = functions.exp(_in_float32(unit), scaled)
-    logarithm = functions.log(_in_float32(unit), unit.add(power, 1.0))
-    curve = unit.multiply(logarithm, inverse_beta)
-    return unit.round(where(rank(scaled) > rank(threshold), x, curve))
-
-
-def mish(unit: VectorUnit, x: Lanes) -> Lanes:
-    """``x * n / (n + 2)``, with ``n = exp(x) * (exp(x) + 2)``."""
-    power = functions.exp(_in_float32(unit), smaller(x, _MISH_IS_IDENTITY_FROM))
-    numerator = unit.multiply(power, unit.add(power, 2.0))
-    inverse = functions.reciprocal(_in_float32(unit), unit.add(numerator, 2.0))
-    gate = unit.multiply(numerator, inverse)
-    return unit.round(unit.multiply(x, gate))

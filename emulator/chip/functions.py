@@ -112,7 +112,7 @@ _FAST_EXP_SHIFT = FRACTION_BITS - 8
 _FAST_EXP_LOWEST = -88.5
 
 
-def _power_of_two(unit: VectorUnit, biased: Lanes, at_zero: float = _POWER_AT_ZERO) -> Lanes:
+def power_of_two(unit: VectorUnit, biased: Lanes, at_zero: float = _POWER_AT_ZERO) -> Lanes:
     """The core of ``_sfpu_exp_21f_bf16_``: ``2 ** (biased - 127)`` for 0..255, with a parabola for the fraction."""
     places = exponent(biased) - BIAS
     # As a fixed-point number, ``biased`` has its whole part in a float32's exponent field.
@@ -138,7 +138,7 @@ def exp_inline(unit: VectorUnit, x: Lanes) -> Lanes:
     if unit.fp32:
         return _float32_exp(unit, x)
     biased = unit.multiply_then_add(x, _LOG2_E, float(BIAS))
-    return _power_of_two(unit, _within_exponents(biased))
+    return power_of_two(unit, _within_exponents(biased))
 
 
 def _float32_exp(unit: VectorUnit, x: Lanes) -> Lanes:
@@ -167,7 +167,7 @@ def exp(unit: VectorUnit, x: Lanes) -> Lanes:
     if unit.fp32:
         return _float32_exp(unit, x)
     biased = unit.mad(x, _LOG2_E, float(BIAS))
-    power = _power_of_two(unit, _within_exponents(biased), _POWER_AT_ZERO_IN_16_BITS)
+    power = power_of_two(unit, _within_exponents(biased), _POWER_AT_ZERO_IN_16_BITS)
     return unit.round(power)
 
 
@@ -342,7 +342,7 @@ class _Roots(NamedTuple):
     error: Lanes  # 1 - root * inverse
 
 
-def _guess_roots(unit: VectorUnit, x: Lanes) -> _Roots:
+def guess_roots(unit: VectorUnit, x: Lanes) -> _Roots:
     """The start of ``_calculate_sqrt_body_``: the seed's guess, times a parabola in ``-x * guess**2``."""
     guess = _INVERSE_ROOT_SEED - x.shift_in_zeros(1)
     minus_square = unit.multiply(negated(guess), unit.multiply(x, guess))
@@ -354,7 +354,7 @@ def _guess_roots(unit: VectorUnit, x: Lanes) -> _Roots:
 
 def sqrt(unit: VectorUnit, x: Lanes) -> Lanes:
     """``calculate_sqrt``."""
-    inverse, root, error = _guess_roots(unit, x)
+    inverse, root, error = guess_roots(unit, x)
     refined = unit.mad(error, unit.multiply(root, 0.5), root)
     result = where(x < INFINITY, refined, inverse)
     return unit.round(where(_is_negative(unit, x), NAN, result))
@@ -367,8 +367,8 @@ def rsqrt(unit: VectorUnit, x: Lanes, approximate: bool = False) -> Lanes:
         factor = unit.mad(negated(guess), unit.multiply(x, guess), 1.89099014875)
         result = unit.multiply(guess, factor)
     else:
-        inverse, _, error = _guess_roots(unit, x)
-        result = unit.mad(error, _halved(inverse), inverse)
+        inverse, _, error = guess_roots(unit, x)
+        result = unit.mad(error, halved(inverse), inverse)
     result = where(is_zero(x) | (x == INFINITY), INFINITY - x, result)  # these two change places
     return unit.round(where(_is_negative(unit, x), NAN, result))
 
@@ -379,7 +379,7 @@ def _is_negative(unit: VectorUnit, x: Lanes) -> Mask:
     return x < 0
 
 
-def _halved(x: Lanes) -> Lanes:
+def halved(x: Lanes) -> Lanes:
     """SFPDIVP2. The exponent of a zero wraps round, and makes it infinity."""
     return where(is_not_finite(x), x, with_exponent(x, exponent(x) - 1))
 
@@ -387,7 +387,7 @@ def _halved(x: Lanes) -> Lanes:
 # The logarithm
 
 # (log(1 + r) - r) / r**2
-_LOG_CURVE = (
+LOG_CURVE = (
     -0.0491638184,
     0.10748291,
     -0.130981445,
@@ -408,15 +408,15 @@ def log(unit: VectorUnit, x: Lanes) -> Lanes:
     binade = (to_split - float_bits(0.75)) & _SIGN_AND_EXPONENT  # an integer, shifted to the exponent's place
     rest = unit.add(x - binade, -1.0)
     if unit.fp32:
-        curve = unit.polynomial(rest, *_LOG_CURVE)
+        curve = unit.polynomial(rest, *LOG_CURVE)
     else:
         curve = unit.multiply_then_add(rest, -0.25, 0.363525391)
         curve = unit.mad(curve, rest, -0.500976562)
     log_of_rest = unit.mad(curve, unit.multiply(rest, rest), rest)
     result = unit.mad(to_float(binade), _LN_2 / 2**FRACTION_BITS, log_of_rest)
 
-    halved = _halved(x)  # not finite for zero either
-    result = where(is_not_finite(halved), unit.multiply(result, halved), result)
+    half = halved(x)  # not finite for zero either
+    result = where(is_not_finite(half), unit.multiply(result, half), result)
     return unit.round(where(x < 0, NAN, result))
 
 
@@ -491,7 +491,7 @@ _MIDDLE_SLOPE = (
     -0.0663610399,
     0.398942292,
 )
-_ERF_NUMERATOR = (
+ERF_NUMERATOR = (
     -2.86320634e-10,
     2.73846474e-08,
     1.76783215e-05,
@@ -501,7 +501,7 @@ _ERF_NUMERATOR = (
     0.214774325,
     1.12837911,
 )
-_ERF_DENOMINATOR = (
+ERF_DENOMINATOR = (
     -6.73507257e-12,
     -3.51538887e-09,
     1.31563445e-06,
@@ -528,7 +528,7 @@ def gelu(unit: VectorUnit, x: Lanes) -> Lanes:
 def _bf16_normal_distribution(unit: VectorUnit, x: Lanes) -> Lanes:
     """``calculate_gelu_piecewise``: an odd polynomial in the middle, and the bell curve times a cubic in the tail."""
     square = unit.multiply(x, x)
-    bell = _power_of_two(unit, unit.multiply_then_add(square, -_LOG2_E / 2, float(BIAS)))
+    bell = power_of_two(unit, unit.multiply_then_add(square, -_LOG2_E / 2, float(BIAS)))
     ratio = unit.polynomial(x, *_TAIL_RATIO)
     lifted = unit.multiply_then_add(bell, ratio, 0.375)  # which rounds it as 1 + erf rounds in torch
     tail = unit.add(lifted, -0.375)
@@ -540,8 +540,8 @@ def _float32_normal_distribution(unit: VectorUnit, x: Lanes) -> Lanes:
     """``(1 + erf(x / sqrt(2))) / 2``, with a ratio of two polynomials for erf."""
     z = smaller(unit.multiply(x, 0.5**0.5), 10.0)
     square = unit.multiply(z, z)
-    numerator = unit.multiply(unit.polynomial(square, *_ERF_NUMERATOR), z)
-    denominator = unit.polynomial(square, *_ERF_DENOMINATOR)
+    numerator = unit.multiply(unit.polynomial(square, *ERF_NUMERATOR), z)
+    denominator = unit.polynomial(square, *ERF_DENOMINATOR)
     erf = unit.multiply(numerator, refined_reciprocal(unit, denominator, steps=2))
     cumulative = unit.multiply_then_add(clamped(erf, -1.0, 1.0), 0.5, 0.5)
     return where(cumulative == 0, 2.0**-25, cumulative)

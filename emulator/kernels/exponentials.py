@@ -134,7 +134,7 @@ def fast_mish(unit: VectorUnit, x: Lanes) -> Lanes:
 def exp2(unit: VectorUnit, x: Lanes) -> Lanes:
     if not unit.fp32:
         biased = clamped(unit.add(x, float(BIAS)), 0, float(TOP_EXPONENT))
-        return unit.round(functions._power_of_two(unit, biased))
+        return unit.round(functions.power_of_two(unit, biased))
     count = negated_where(x < 0, rounded_magnitude(x, 2**15 - 1))
     rest = subtract(unit, x, to_float(count))
     value = start = unit.polynomial(rest, *_EXP2_START)

@@ -16,7 +16,7 @@ def _binade(x: Lanes) -> Lanes:
 
 def _log_of_parts(unit: VectorUnit, binade: Lanes, above_one: Lanes, last_step: Kernel) -> Lanes:
     if unit.fp32:
-        curve = last_step(unit.polynomial(above_one, *functions._LOG_CURVE[:-1]), above_one, -0.5)
+        curve = last_step(unit.polynomial(above_one, *functions.LOG_CURVE[:-1]), above_one, -0.5)
     else:
         curve = unit.multiply_then_add(above_one, -0.25, 0.363525391)
         curve = unit.mad(curve, above_one, -0.500976562)
@@ -30,7 +30,7 @@ def scaled_log(unit: VectorUnit, x: Lanes, scale: Lanes, is_fast: Lanes) -> Lane
     binade = _binade(x)
     x = where(is_fast == 0, unit.add(x, 0.0), x)
     result = unit.multiply(_log_of_parts(unit, binade, unit.add(x - binade, -1.0), unit.mad), scale)
-    halved = functions._halved(x)
+    halved = functions.halved(x)
     result = where(is_not_finite(halved), unit.multiply(result, halved), result)
     return unit.round(where(x < 0, NAN, result))
 

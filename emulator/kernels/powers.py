@@ -119,12 +119,12 @@ def small_power(unit: VectorUnit, x: Lanes, count: Lanes) -> Lanes:
 @kernel
 def fast_sqrt(unit: VectorUnit, x: Lanes) -> Lanes:
     """It only leaves out the test for a negative number."""
-    inverse, root, error = functions._guess_roots(unit, x)
+    inverse, root, error = functions.guess_roots(unit, x)
     return unit.round(where(x - INFINITY < 0, unit.mad(error, unit.multiply(root, 0.5), root), inverse))
 
 
 @kernel
 def fast_rsqrt(unit: VectorUnit, x: Lanes) -> Lanes:
-    inverse, _, error = functions._guess_roots(unit, x)
-    refined = unit.mad(error, functions._halved(inverse), inverse)
+    inverse, _, error = functions.guess_roots(unit, x)
+    refined = unit.mad(error, functions.halved(inverse), inverse)
     return unit.round(where((x == 0) | (x == INFINITY), INFINITY - x, refined))

@@ -19,8 +19,8 @@ def _erf(unit: VectorUnit, x: Lanes, newton_steps: int) -> Lanes:
     """A ratio of two polynomials, which is stored without rounding."""
     x = with_sign(smaller(functions.absolute(unit, x), _ERF_LIMIT), x)
     square = unit.multiply(x, x)
-    above = functions._ERF_NUMERATOR if unit.fp32 else _BF16_ERF_NUMERATOR
-    below = functions._ERF_DENOMINATOR if unit.fp32 else _BF16_ERF_DENOMINATOR
+    above = functions.ERF_NUMERATOR if unit.fp32 else _BF16_ERF_NUMERATOR
+    below = functions.ERF_DENOMINATOR if unit.fp32 else _BF16_ERF_DENOMINATOR
     numerator = unit.multiply(unit.polynomial(square, *above), x)
     inverse = functions.refined_reciprocal(unit, unit.polynomial(square, *below), newton_steps)
     return clamped(unit.multiply(numerator, inverse), -1.0, 1.0)
