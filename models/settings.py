@@ -125,7 +125,7 @@ def mean_and_std(images: Settings) -> tuple[tuple[float, ...], tuple[float, ...]
     std: tuple[float, ...] = (1, 1, 1)
     if images.flag("do_normalize", True):
         mean = images.per_channel("image_mean", IMAGENET_MEAN)
-    std = images.per_channel("image_std", IMAGENET_STD)
+        std = images.per_channel("image_std", IMAGENET_STD)
     if 0 in std:
         raise images.refusal("image_std", "it must not be 0")
     factor = images.positive("rescale_factor", 1 / 255) if images.flag("do_rescale", True) else 1
