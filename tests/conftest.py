@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # A shell's background job ignores Ctrl-C, and so would the children that tests send it to.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "mock: runs real ttnn on its mock device")
     config.addinivalue_line("markers", "sim: runs real ttnn on ttsim, for minutes")
     config.addinivalue_line("markers", "slow: runs only with --slow")
