@@ -141,7 +141,7 @@ def test_a_thousand_frames_leak_nothing(model, weights):
     assert before == closed != first == last
 
 
-@pytest.mark.parametrize("model", ["ultraface-slim"])
+@pytest.mark.parametrize("model", ["planted_port", pytest.param("ultraface-slim", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("arch", "chips"),
     [("blackhole", 8), *(pytest.param(*mesh, marks=pytest.mark.slow) for mesh in (("blackhole", 2), ("wormhole", 8)))],
