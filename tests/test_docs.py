@@ -30,4 +30,5 @@ def test_links(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
-            assert anchor in [heading.replace(" ", "-") for heading in headings]
+            words = [re.sub(r"[^\w -]", "", heading) for heading in headings]  # as GitHub, without punctuation
+            assert anchor in [heading.replace(" ", "-") for heading in words]
