@@ -67,6 +67,13 @@ def test_peak_l1_has_the_ops_buffers_and_a_file_of_tests_does_not_pass(tmp_path)
     assert run.exit_code == 1
 
 
+@pytest.mark.parametrize(("dry_tensors", "peak"), [(100, 170), (160, None)])
+def test_peak_l1_is_not_that_of_a_dry_run_with_other_placements(dry_tensors, peak):
+    counts = device_counts.Counts(peak_l1_tensors=100)
+    counts.take_peak_l1(device_counts.Counts(peak_l1_tensors=dry_tensors, peak_l1=170))
+    assert counts.peak_l1 == peak
+
+
 def test_an_op_counts_whatever_ttnn_calls_it():
     assert [device_counts._started_op({"node_type": "function_start", "params": {"name": name}}) for name in NAMES] == [
         "Pool2D",

@@ -33,6 +33,7 @@ class Counts:
     refused_ops: list[str] = field(default_factory=list)  # begun, and never launched
     dram_bytes: int = 0  # each op's inputs and outputs that lie in DRAM, once each; a slice reads only what it copies
     peak_l1: int | None = None  # on one core: tensors, and the running op's buffers. Only a dry run lists those
+    peak_l1_tensors: int = 0  # on one core, without the ops' buffers
     peak_dram: int = 0  # above what was allocated before
     uploads: int = 0
     downloads: int = 0
@@ -45,6 +46,11 @@ class Counts:
     @property
     def layout_changes(self) -> int:
         return sum(count for name, count in self.ops.items() if _LAYOUT_CHANGE.search(name))
+
+    def take_peak_l1(self, dry: "Counts") -> None:
+        """A dry run allocates nothing, so code that asks for the free L1 may place its tensors otherwise in one."""
+        same_placements = dry.peak_l1_tensors == self.peak_l1_tensors
+        self.peak_l1 = dry.peak_l1 if same_placements else None
 
 
 def can_count(ttnn: ModuleType) -> bool:
@@ -74,6 +80,7 @@ def counted(ttnn: ModuleType, mode: RunMode = "NORMAL") -> Iterator[Counts]:
         _count_transfers(nodes, transfers, counts)
         counts.dram_bytes = _dram_traffic(nodes)
         counts.peak_dram = max(_bytes_in_tensors(nodes, "DRAM", "size"), default=0)
+        counts.peak_l1_tensors = max(_bytes_in_tensors(nodes, "L1", "max_size_per_bank"), default=0)
         if mode == "NO_DISPATCH":
             counts.peak_l1 = _peak_l1(nodes)
 
@@ -84,7 +91,7 @@ def count_frame(ttnn: ModuleType, run: Callable[[], object]) -> Counts:
         run()
     with counted(ttnn, "NO_DISPATCH") as dry:
         run()
-    counts.peak_l1 = dry.peak_l1
+    counts.take_peak_l1(dry)
     return counts
 
 

@@ -28,7 +28,7 @@ def check_script(path: Path, arguments: Sequence[str], target: Target, report: R
     with contextlib.suppress(ChildDiedError):  # the verdict stands, and the peak is shown as not measured
         dry = _run_in_child(path, arguments, target, "NO_DISPATCH")
         if dry.stop == found.stop and dry.counts.op_count:
-            found.counts.peak_l1 = dry.counts.peak_l1
+            found.counts.take_peak_l1(dry.counts)
     return found
 
 
