@@ -1,0 +1,1 @@
+"""How long device ops would take on a card: a physical model, fitted to profiles from silicon."""

@@ -1,0 +1,1 @@
+"""Writing a port as plain ttnn, in tt-metal's layout."""

@@ -1,0 +1,1 @@
+"""Reading an ONNX file, and lowering its graph to calls of the helpers."""
