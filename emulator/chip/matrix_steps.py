@@ -11,8 +11,9 @@ float32 multiply-add, several times faster:
    group's sum appears as an integer in the lowest bits.
 3. ``add_groups`` adds both groups' sums to the accumulator.
 
-Operands are first split, one tile of the inner dimension at a time, into four *planes*: the high slice, the low
-slice scaled up to the high one's size, the exponents, and the value.
+The first two take a *strip* of blocks that lie one below the other, so that the columns which those share stay in
+the CPU's registers. Operands are first split, one tile of the inner dimension at a time, into four *planes*: the high
+slice, the low slice scaled up to the high one's size, the exponents, and the value.
 """
 
 import functools
@@ -58,6 +59,8 @@ HIGH, LOW, EXPONENTS, VALUES = range(PLANES)
 LEFT_PLANE = TILE  # values in one plane of a split row
 RIGHT_PLANE = TILE * COLUMNS  # values in one plane of a split panel: the columns of one block
 LEFT_ROW = PLANES * LEFT_PLANE
+LEFT_BLOCK = ROWS * LEFT_ROW
+BLOCK_SUMS = GROUPS_PER_FACE * WIDTH  # values in a block's anchors, or in its sums, for one face
 
 # A product of slices has 12 bits. This factor moves it outwards by less than the last of them, so that float32's
 # ties-to-even rounds its ties away from zero.
@@ -123,32 +126,36 @@ def _for_both_groups(code: int) -> int:
     return code | (code << _CODE_BITS)
 
 
-def _operands(left: Word, right: Word, inner: int) -> tuple[Lanes, Lanes]:
-    """What each value of a block multiplies at one place of the inner dimension."""
-    of_rows = left.join([left.read(row * LEFT_ROW + inner, 1) for row in range(ROWS)])
-    of_columns = right.load(inner * COLUMNS, COLUMNS)
-    return of_rows, of_columns
+def _rows(left: Word, inner: int) -> Lanes:
+    """The left operand of each value of a block, at one place of the inner dimension."""
+    return left.join([left.read(row * LEFT_ROW + inner, 1) for row in range(ROWS)])
 
 
-def find_anchors(anchors: Word, extremes: Word, left: Word, right: Word) -> None:
+def _columns(right: Word, places: int) -> list[Lanes]:
+    """The right operand of each value of a block, at the first places of the inner dimension."""
+    return [right.load(inner * COLUMNS, COLUMNS) for inner in range(places)]
+
+
+def find_anchors(anchors: Word, extremes: Word, left: Word, right: Word, blocks: Word) -> None:
     """MVMUL's search for each group's largest exponent ``e``. The group's anchor is ``1.5 * 2**(e + 13)``.
 
     A float32 sum that starts there rounds each product to ``2**(e - 10)``, as the chip does. ``left`` and ``right``
     point into the exponent planes. ``extremes`` gathers the smallest exponents, and after them the largest.
     """
-    product_codes = []
-    for inner in range(GROUP):
-        left_codes, right_codes = _operands(left, right, inner)
-        product_codes.append(left_codes + right_codes)
-    top = functools.reduce(maximum_of_halves, product_codes)
+    columns = _columns(right, GROUP)
+    for block in blocks.count_up():
+        rows = left.advanced(block * LEFT_BLOCK)
+        product_codes = [_rows(rows, inner) + columns[inner] for inner in range(GROUP)]
+        top = functools.reduce(maximum_of_halves, product_codes)
 
-    empty_groups_last = top ^ _for_both_groups(_LIVE)
-    extremes.store(0, minimum_of_halves(extremes.load(0), empty_groups_last))
-    extremes.store(WIDTH, maximum_of_halves(extremes.load(WIDTH), top))
+        empty_groups_last = top ^ _for_both_groups(_LIVE)
+        extremes.store(0, minimum_of_halves(extremes.load(0), empty_groups_last))
+        extremes.store(WIDTH, maximum_of_halves(extremes.load(WIDTH), top))
 
-    top = maximum_of_halves(top, _for_both_groups(_EMPTY_GROUP_EXPONENT + _CODE_OFFSET))
-    anchors.store(0, _anchor(top))
-    anchors.store(WIDTH, _anchor(top >> _CODE_BITS))
+        top = maximum_of_halves(top, _for_both_groups(_EMPTY_GROUP_EXPONENT + _CODE_OFFSET))
+        of_block = anchors.advanced(block * BLOCK_SUMS)
+        of_block.store(0, _anchor(top))
+        of_block.store(WIDTH, _anchor(top >> _CODE_BITS))
 
 
 def _anchor(codes: Lanes) -> Lanes:
@@ -158,14 +165,38 @@ def _anchor(codes: Lanes) -> Lanes:
     return (codes << FRACTION_BITS) + (to_exponent + and_a_half)
 
 
-def sum_groups(sums: Word, anchors: Word, left: Word, right: Word) -> None:
+def sum_groups(sums: Word, anchors: Word, left: Word, right: Word, blocks: Word) -> None:
     """MVMUL's multipliers and ``fpu.group_sum``, for both groups. ``left`` and ``right`` point into slice planes."""
-    first, second = anchors.load(0), anchors.load(WIDTH)
-    for inner in range(GROUP):
-        first = fma(*_operands(left, right, inner), first)
-        second = fma(*_operands(left, right, GROUP + inner), second)
-    sums.store(0, first)
-    sums.store(WIDTH, second)
+    columns = _columns(right, FACE)
+    for block in blocks.count_up():
+        _sum_block(sums, anchors, left, columns, block)
+
+
+def add_and_sum_groups(
+    totals: Word,
+    shift: Word,
+    sums: Word,
+    anchors: Word,
+    left: Word,
+    right: Word,
+    blocks: Word,
+    *,
+    into: fpu.Accumulator,
+) -> None:
+    """``add_groups`` of one MVMUL and ``sum_groups`` of the next, which keep different units of the CPU busy."""
+    columns = _columns(right, FACE)
+    for block in blocks.count_up():
+        add_groups(totals.advanced(block * WIDTH), sums.advanced(block * BLOCK_SUMS), shift, into=into)
+        _sum_block(sums, anchors, left, columns, block)
+
+
+def _sum_block(sums: Word, anchors: Word, left: Word, columns: list[Lanes], block: Word) -> None:
+    rows = left.advanced(block * LEFT_BLOCK)
+    for group in range(GROUPS_PER_FACE):
+        anchored = anchors.advanced(block * BLOCK_SUMS).load(group * WIDTH)
+        for inner in range(group * GROUP, (group + 1) * GROUP):
+            anchored = fma(_rows(rows, inner), columns[inner], anchored)
+        sums.advanced(block * BLOCK_SUMS).store(group * WIDTH, anchored)
 
 
 def add_groups(total: Word, sums: Word, phase_shift: Word, *, into: fpu.Accumulator) -> None:
@@ -191,7 +222,8 @@ def add_groups(total: Word, sums: Word, phase_shift: Word, *, into: fpu.Accumula
 
 def multiply_add_any_range(total: Word, phase: Word, left: Word, right: Word, *, into: fpu.Accumulator) -> None:
     """A whole MVMUL, in integers. ``left`` and ``right`` point into the value planes."""
-    products = [fpu.product(*_operands(left, right, inner), phase.number()) for inner in range(FACE)]
+    columns = _columns(right, FACE)
+    products = [fpu.product(_rows(left, inner), columns[inner], phase.number()) for inner in range(FACE)]
     groups = [fpu.group_sum(products[:GROUP]), fpu.group_sum(products[GROUP:])]
     total.store(0, fpu.accumulate(total.load(), groups, into))
 

@@ -18,19 +18,20 @@ from ttport.emulator.chip import matrix_steps as steps
 from ttport.emulator.chip.formats import FACE, TILE, DataType
 from ttport.emulator.chip.jit import compile_loop, inlined, unbound
 from ttport.emulator.chip.lanes import LANE_BYTES, VECTOR_BYTES
-from ttport.emulator.chip.matrix_steps import COLUMNS, GROUP, GROUPS_PER_FACE, ROWS
-from ttport.emulator.chip.tracing import Step, traced
+from ttport.emulator.chip.matrix_steps import COLUMNS, GROUP, ROWS
+from ttport.emulator.chip.tracing import Step, prefetch, traced
 
 MOST_ROWS, MOST_COLUMNS = 128, 256  # so that a task's accumulators and split rows stay in the L2 cache
 ALL_BITS = -1
 
 _STRIP_BLOCKS = 8  # a strip stays in L1; its blocks are independent, which hides each step's latency
+_NO_SUMS = -1  # in place of their phase's shift
 _FACES = TILE // FACE
 _GROUPS_PER_TILE = TILE // GROUP
 
 _BLOCK_BYTES = VECTOR_BYTES
-_SUMS_BYTES = GROUPS_PER_FACE * _BLOCK_BYTES  # a block's anchors, or its sums, for one face
-_ANCHORS_BYTES = _FACES * _SUMS_BYTES  # a block's anchors for one tile
+_SUMS_BYTES = steps.BLOCK_SUMS * LANE_BYTES
+_STRIP_SUMS_BYTES = _STRIP_BLOCKS * _SUMS_BYTES  # a strip's anchors, or its sums, for one face
 _LEFT_ROW_BYTES = steps.LEFT_ROW * LANE_BYTES
 _LEFT_BLOCK_BYTES = ROWS * _LEFT_ROW_BYTES
 _TASK_BYTES = MOST_ROWS * MOST_COLUMNS * LANE_BYTES
@@ -40,9 +41,9 @@ _SMALLEST = 0  # the extremes of the groups' exponents
 _LARGEST = _SMALLEST + _BLOCK_BYTES
 _SEEN = _LARGEST + _BLOCK_BYTES  # the set bits of a face of the right operand
 _ZEROS = _SEEN + _BLOCK_BYTES
-_ANCHORS = _ZEROS + _BLOCK_BYTES  # of a strip
-_SUMS = _ANCHORS + _STRIP_BLOCKS * _ANCHORS_BYTES  # of a strip
-_RIGHT = _SUMS + _STRIP_BLOCKS * _SUMS_BYTES  # the planes of one panel's tile
+_ANCHORS = _ZEROS + _BLOCK_BYTES  # of a strip, face after face
+_SUMS = _ANCHORS + _FACES * _STRIP_SUMS_BYTES  # of a strip
+_RIGHT = _SUMS + _STRIP_SUMS_BYTES  # the planes of one panel's tile
 _LEFT = _RIGHT + steps.PLANES * steps.RIGHT_PLANE * LANE_BYTES  # the planes of each row's tile
 _TOTALS = _LEFT + MOST_ROWS * _LEFT_ROW_BYTES  # the accumulators, panel after panel
 _STORED = _TOTALS + _TASK_BYTES  # the partial sums in the chip's memory, in the same order
@@ -173,29 +174,29 @@ def _task(
 
 def _fast_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
     add_groups = traced(functools.partial(steps.add_groups, into=accumulator))
+    add_and_sum_groups = traced(functools.partial(steps.add_and_sum_groups, into=accumulator))
 
     @inlined
     def multiply_strip(strip: _Strip, live_faces: range, phases: int) -> None:
-        """One tile's MVMULs for a strip."""
-        sums = strip.base + _SUMS
+        """One tile's MVMULs for a strip. Each one's sums are added while the next one's are made."""
         for face in live_faces:
-            anchors = strip.base + _ANCHORS + face * _SUMS_BYTES
             left, right = _faces(strip, face, steps.EXPONENTS, steps.EXPONENTS)
-            for block in range(strip.blocks):
-                rows = left + block * _LEFT_BLOCK_BYTES
-                _find_anchors(anchors + block * _ANCHORS_BYTES, strip.base + _SMALLEST, rows, right)
+            _find_anchors(_anchors(strip, face), strip.base + _SMALLEST, left, right, strip.blocks)
 
+        sums = strip.base + _SUMS
+        shift_of_sums = _NO_SUMS
         for phase in range(phases):
             left_slice, right_slice = phase >> 1, phase & 1  # each is the plane HIGH or LOW
-            shift = _phase_shift(phase)
             for face in live_faces:
-                anchors = strip.base + _ANCHORS + face * _SUMS_BYTES
+                anchors = _anchors(strip, face)
                 left, right = _faces(strip, face, left_slice, right_slice)
-                for block in range(strip.blocks):
-                    rows = left + block * _LEFT_BLOCK_BYTES
-                    _sum_groups(sums + block * _SUMS_BYTES, anchors + block * _ANCHORS_BYTES, rows, right)
-                for block in range(strip.blocks):
-                    add_groups(strip.totals + block * _BLOCK_BYTES, sums + block * _SUMS_BYTES, shift)
+                if shift_of_sums == _NO_SUMS:
+                    _sum_groups(sums, anchors, left, right, strip.blocks)
+                else:
+                    add_and_sum_groups(strip.totals, shift_of_sums, sums, anchors, left, right, strip.blocks)
+                shift_of_sums = _phase_shift(phase)
+        for block in range(strip.blocks):
+            add_groups(strip.totals + block * _BLOCK_BYTES, sums + block * _SUMS_BYTES, shift_of_sums)
 
     return multiply_strip
 
@@ -213,6 +214,11 @@ def _any_range_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
                     multiply_add(strip.totals + block * _BLOCK_BYTES, phase, left + block * _LEFT_BLOCK_BYTES, right)
 
     return multiply_strip
+
+
+@inlined
+def _anchors(strip: _Strip, face: int) -> int:
+    return strip.base + _ANCHORS + face * _STRIP_SUMS_BYTES
 
 
 @inlined
@@ -234,7 +240,10 @@ def _split_right_tile(scratch: np.ndarray, base: int, source: int, row_bytes: in
         _clear(base + _SEEN)
         for row in range(face * FACE, face * FACE + GROUP):
             planes = base + _RIGHT + row * COLUMNS * LANE_BYTES
-            _split_right(planes, base + _SEEN, source + row * row_bytes, source + (row + GROUP) * row_bytes)
+            first, second = source + row * row_bytes, source + (row + GROUP) * row_bytes
+            _split_right(planes, base + _SEEN, first, second)
+            prefetch(first + TILE * row_bytes)  # the next tile's: the CPU cannot follow so many rows by itself
+            prefetch(second + TILE * row_bytes)
         seen = 0
         for index in range(_CODES_PER_BLOCK):
             seen |= scratch[_SEEN // _CODE_BYTES + index]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ttport.emulator.chip.lanes import LANE_BYTES, LANE_TYPE, WIDTH, Lanes, shuffle
@@ -31,9 +32,21 @@ class Word:
     def __add__(self, other: Word) -> Word:
         return Word(self.builder, self.builder.add(self.value, other.value))
 
+    def __mul__(self, factor: int) -> Word:
+        return Word(self.builder, self.builder.mul(self.value, self.value.type(factor)))
+
+    def count_up(self) -> Iterator[Word]:
+        """``range(self)``. The body of the ``for`` is traced once, and becomes that of a compiled loop."""
+        with cgutils.for_range(self.builder, self.value) as loop:
+            yield Word(self.builder, loop.index)
+
+    def advanced(self, offset: Word | int) -> Word:
+        """The address ``offset`` values on."""
+        count = offset if isinstance(offset, Word) else Word(self.builder, self.value.type(offset))
+        return self + count * LANE_BYTES
+
     def _pointer(self, offset: int, count: int) -> ir.Value:
-        address = self.builder.add(self.value, self.value.type(LANE_BYTES * offset))
-        return self.builder.inttoptr(address, ir.VectorType(LANE_TYPE, count).as_pointer())
+        return self.builder.inttoptr(self.advanced(offset).value, ir.VectorType(LANE_TYPE, count).as_pointer())
 
     def read(self, offset: int, count: int) -> ir.Value:
         """A piece for ``join``."""
@@ -85,6 +98,16 @@ def traced(function: Callable[..., None]) -> Step:
 
     step: Step = intrinsic(typed_call)
     return step
+
+
+@traced
+def prefetch(address: Word) -> None:
+    """Ask for the cache line at ``address``, which need not be a valid one."""
+    builder = address.builder
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, LANE_TYPE, LANE_TYPE, LANE_TYPE])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for_reading, into_l2, as_data = LANE_TYPE(0), LANE_TYPE(2), LANE_TYPE(1)
+    builder.call(function, [builder.inttoptr(address.value, cgutils.voidptr_t), for_reading, into_l2, as_data])
 
 
 @traced
