@@ -55,7 +55,7 @@ def run(entry: Op, arguments: Arguments, choices: Choices | None = None) -> Any:
     for warning in inexact:
         report_inexact(warning)
     if EVENTS.listeners:
-        EVENTS.report(replace(call, result=result, inexact=inexact))
+        EVENTS.report(call.answered(result, inexact))
     if entry.frees and not choices and entry.frees(call):  # real ttnn shows what it frees
         call.input.deallocate(force=True)
     return result
@@ -76,17 +76,18 @@ def _device_in(arguments: Arguments) -> Device | None:
 
 def _check_options(entry: Op, arguments: Arguments, given: Set[str], queues: list[object]) -> None:
     """An option that is not modelled is never dropped."""
-    device = _device_in(arguments)
     unknown = arguments.keys() - entry.defaults.keys()
     for releases, options in entry.only_on.items():
+        chosen = options.keys() & given
+        device = _device_in(arguments) if chosen else None
         if device and not device.platform.has_release(releases):
-            unknown |= options.keys() & given
+            unknown |= chosen
     if unknown:
         raise TypeError(f"ttnn.{entry.name}(): incompatible function arguments; it has no {', '.join(sorted(unknown))}")
     for name in entry.at_defaults_only.keys() & given:
         require_modelled(_is_default(arguments[name], entry.defaults[name]), f"{entry.name} with {name}")
-    if device:
-        for queue in (*queues, *map(arguments.get, QUEUE_OPTIONS)):
+    for queue in (*queues, *map(arguments.get, QUEUE_OPTIONS)):
+        if queue and (device := _device_in(arguments)):  # every device has queue 0
             device.check_queue(queue)
 
 
@@ -112,7 +113,7 @@ def _share_of(chip: int, call: Call) -> Any:
 
 
 def _on_one_chip(entry: Op, call: Call) -> Any:
-    modelled = {name: call[name] for name in entry.parameters}
+    modelled = {name: call.arguments[name] for name in entry.parameters}
     destination = call[entry.output] if entry.output else None
     if isinstance(destination, Tensor) and "dtype" in modelled:
         modelled["dtype"] = modelled["dtype"] or destination.dtype
@@ -125,7 +126,7 @@ def _on_one_chip(entry: Op, call: Call) -> Any:
         _enforce_rules(entry, call)  # a defect is the more useful thing to know
         raise
     if entry.rules:
-        _enforce_rules(entry, replace(call, result=result))
+        _enforce_rules(entry, call.answered(result))
     if destination is None:
         return result
     for output, values in zip(find_nested(destination, Tensor), find_nested(result, Tensor), strict=False):

@@ -1,6 +1,7 @@
 """Cores, memory configs and sharding. Where a tensor lies changes some ops' order of summation, and nothing else."""
 
 import enum
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -93,10 +94,12 @@ def num_cores_to_corerangeset(target_num_cores: int, grid_size: GridSize, row_wi
     return CoreRangeSet(ranges)
 
 
+@functools.cache
 def rectangle(columns: int, rows: int) -> CoreRangeSet:
     return CoreRangeSet([CoreRange(CoreCoord(0, 0), CoreCoord(columns - 1, rows - 1))])
 
 
+@functools.lru_cache(1024)
 def extent(grid: CoreRangeSet, layout: TensorMemoryLayout) -> tuple[int, int]:
     """How many cores share a tensor's rows, and how many its columns."""
     count, box = grid.num_cores(), grid.bounding_box().grid_size()

@@ -23,6 +23,8 @@ def find_nested(value: object, kind: type[Item]) -> list[Item]:
 
 def _collect(items: Iterable[object], kind: type[Item], found: list[Item]) -> None:
     for item in items:
+        if item is None:  # most of an op's arguments
+            continue
         if type(item) is list or type(item) is tuple:
             _collect(item, kind, found)
         elif type(item) is dict:

@@ -50,7 +50,7 @@ def whole_tiles(size: int) -> int:
 def padded_shape(shape: Sequence[int], layout: Layout) -> tuple[int, ...]:
     if layout is Layout.ROW_MAJOR:
         return tuple(shape)
-    *leading, height, width = (1, 1, *shape)[-max(len(shape), 2) :]
+    *leading, height, width = shape if len(shape) >= 2 else (1, 1, *shape)[-2:]
     return (*leading, whole_tiles(height), whole_tiles(width))
 
 
@@ -179,7 +179,7 @@ class Tensor:
 
     def overwrite(self, values: np.ndarray, fill: float = 0) -> None:
         """Give this tensor and its views other values."""
-        self.buffer.data = with_padding(values.astype(self.dtype.storage), self.layout, fill)
+        self.buffer.data = with_padding(values.astype(self.dtype.storage, copy=False), self.layout, fill)
 
     @property
     def padded_shape(self) -> Shape:

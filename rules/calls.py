@@ -39,6 +39,9 @@ class Call:
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]
 
+    def answered(self, result: Any, inexact: tuple[InexactWarning, ...] = ()) -> "Call":
+        return Call(self.op, self.arguments, result, self.platform, inexact, self.read_padded, self.choices)
+
     @property
     def input(self) -> Any:
         """The first argument."""

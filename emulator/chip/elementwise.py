@@ -5,6 +5,7 @@ import inspect
 import math
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
@@ -23,7 +24,21 @@ _CYCLES_PER_VALUE = 4
 _AXES = 4
 _ADDRESS, _BLOCK_STEP, _PLANE_STEP, _LINE_STEP, _VALUE_STEP = range(1 + _AXES)
 
+_MOST_JOINED_LINES = 32  # few enough to leave rows for every thread
+_REMEMBERED_WALKS = 4096
+
 _step: Step = unbound
+_broadcast_shapes = functools.lru_cache(_REMEMBERED_WALKS)(np.broadcast_shapes)
+
+
+class _Walk(NamedTuple):
+    """How to visit arrays of some shapes and strides, row by row."""
+
+    steps: np.ndarray  # without the addresses
+    dense: tuple[bool, ...]  # for each operand, whether it has a value for each place in a row
+    depth: int
+    height: int
+    width: int
 
 
 def apply(
@@ -36,7 +51,7 @@ def apply(
     array, which may be ``out``; view it as integers where the function makes those.
     """
     arrays = [np.asarray(x, np.float32) if isinstance(x, float) else x for x in operands]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    shape = _broadcast_shapes(*[array.shape for array in arrays])
     result = np.empty(shape, np.float32) if out is None else out
     if not result.size:
         return result
@@ -58,14 +73,14 @@ def _fill(
 ) -> None:
     """``apply`` for a shape whose rows are whole vectors."""
     arrays = [_walkable(array, shape) for array in (result, *operands)]  # these own the memory that the walk names
-    walk = _walk(arrays)
-    value_steps = walk[1 : len(arrays), _VALUE_STEP].tolist()
-    dense = tuple(step > 0 for step in value_steps)
-    along_row = _compiled(function, dense, tuple(settings.items()))
+    walk = _walk(shape, *[(array.shape, array.strides) for array in arrays])
+    steps = walk.steps.copy()
+    for row, array in enumerate(arrays):
+        steps[row, _ADDRESS] = array.ctypes.data
+    along_row = _compiled(function, walk.dense, tuple(settings.items()))
 
-    depth, height, width = _last_three(shape)
-    work = functools.partial(_walker(), along_row.address, walk, depth, height, width)
-    in_shares(math.prod(shape[:-1]), result.size * _CYCLES_PER_VALUE, work)
+    work = functools.partial(_walker(), along_row.address, steps, walk.depth, walk.height, walk.width)
+    in_shares(result.size // walk.width, result.size * _CYCLES_PER_VALUE, work)
 
 
 def _in_whole_vectors(array: np.ndarray, shape: _Shape) -> np.ndarray:
@@ -92,13 +107,19 @@ def _walkable(array: np.ndarray, shape: _Shape) -> np.ndarray:
     return np.ascontiguousarray(array)
 
 
-def _walk(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    walk = np.zeros((1 + _MOST_OPERANDS, 1 + _AXES), np.int64)
-    for row, array in zip(walk, arrays, strict=False):
-        row[_ADDRESS] = array.__array_interface__["data"][0]
-        steps = [stride if size > 1 else 0 for size, stride in zip(array.shape, array.strides, strict=True)]
-        row[len(row) - array.ndim :] = steps
-    return walk
+@functools.lru_cache(_REMEMBERED_WALKS)
+def _walk(shape: _Shape, *shapes_and_strides: tuple[_Shape, _Shape]) -> _Walk:
+    steps = np.zeros((1 + _MOST_OPERANDS, 1 + _AXES), np.int64)
+    for row, (sizes, strides) in zip(steps, shapes_and_strides, strict=False):
+        row[len(row) - len(sizes) :] = [stride if size > 1 else 0 for size, stride in zip(sizes, strides, strict=True)]
+    value_steps = steps[1 : len(shapes_and_strides), _VALUE_STEP].tolist()
+    dense = tuple(step > 0 for step in value_steps)
+
+    depth, height, width = _last_three(shape)
+    lines_adjoin = np.array_equal(steps[:, _LINE_STEP], steps[:, _VALUE_STEP] * width)
+    joined = math.gcd(height, _MOST_JOINED_LINES) if lines_adjoin else 1  # a short row costs as much to start as to do
+    steps[:, _LINE_STEP] *= joined
+    return _Walk(steps, dense, depth, height // joined, width * joined)
 
 
 @functools.cache

@@ -85,6 +85,9 @@ def on_threads(count: int, work: Callable[[int], None]) -> None:
 def in_shares(items: int, cycles: float, work: Callable[[int, int], None]) -> None:
     """Give each thread that a job of ``cycles`` is worth an equal share of the items, as ``work(first, stop)``."""
     threads = threads_for(cycles)
+    if threads == 1:
+        work(0, items)
+        return
 
     def work_on_share(thread: int) -> None:
         work(items * thread // threads, items * (thread + 1) // threads)

@@ -1,5 +1,6 @@
 """ttnn's estimate of the L1 that one core needs for a convolution, by which it picks the sharding and the slices."""
 
+import functools
 import math
 
 import numpy as np
@@ -55,6 +56,7 @@ def l1_bytes(sharding: Sharding, problem: Problem, config: Conv2dConfig) -> int:
     return total + down * TILE * _INDEX_BYTES + with_halo
 
 
+@functools.lru_cache(1024)
 def most_pixels_read(window: Window, outputs_per_core: int) -> int:
     corners = window.corners()
     firsts = np.arange(0, len(corners), outputs_per_core)

@@ -53,7 +53,7 @@ class Order:
         groups = rows[:, None, :, None] * self.channels + channels[None, :, None, :]  # [row, part, tap, group]
         groups = groups.reshape(len(rows) * self.parts, -1)
         to_whole_tiles = -groups.shape[1] % (TILE // GROUP)
-        return np.pad(groups, [(0, 0), (0, to_whole_tiles)], constant_values=-1)
+        return np.hstack([groups, np.full((len(groups), to_whole_tiles), -1)])
 
 
 @dataclass(frozen=True)
