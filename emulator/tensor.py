@@ -177,9 +177,16 @@ class Tensor:
         """Write another tensor's values, of the same shape and format, into this one."""
         self.buffer.data = source.data
 
-    def overwrite(self, values: np.ndarray, fill: float = 0) -> None:
+    def overwrite(self, values: np.ndarray) -> None:
         """Give this tensor and its views other values."""
-        self.buffer.data = with_padding(values.astype(self.dtype.storage, copy=False), self.layout, fill)
+        self.buffer.data = with_padding(values.astype(self.dtype.storage), self.layout)
+
+    def fill_padding(self, fill: float) -> None:
+        """In this tensor and its views. Nothing is copied if the padding already has those bits."""
+        height, width = (1, 1, *self.shape)[-2:]
+        edges = self.data[..., height:, :], self.data[..., :height, width:]
+        if any(edge.tobytes() != np.full_like(edge, fill).tobytes() for edge in edges):
+            self.buffer.data = with_padding(self.values, self.layout, fill)
 
     @property
     def padded_shape(self) -> Shape:

@@ -22,13 +22,15 @@ _ROUNDINGS = ("floor", "trunc")
 
 def broadcast(*tensors: Tensor) -> tuple[tuple[int, ...], list[np.ndarray]]:
     """The common shape, and each tensor's padded data in a form that NumPy broadcasts to its padded shape."""
+    require(all(x.device() for x in tensors), "the tensors must be on the device")
+    if all(x.shape == tensors[0].shape for x in tensors[1:]):
+        return tensors[0].shape, [x.data for x in tensors]
     try:
         shape = np.broadcast_shapes(*(x.shape for x in tensors))
     except ValueError:
         raise RefusedError(f"cannot broadcast {' with '.join(str(x.shape) for x in tensors)}") from None
     spread = []
     for x in tensors:
-        require(x.device(), "the tensors must be on the device")
         data = x.data
         if x.is_tiled:
             (height, width), (rows, columns) = (1, 1, *x.shape)[-2:], (1, 1, *shape)[-2:]

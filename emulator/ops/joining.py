@@ -45,7 +45,7 @@ def concat(
         require(x.device(), "the tensors must be on the device")
         require_modelled(x.layout is first.layout, "concat of tiled with row-major tensors")
         require(x.dtype is first.dtype, "the tensors must share a dtype")
-        others = [np.delete(shape, axis).tolist() for shape in (x.shape, first.shape) if len(shape) == rank]
+        others = [shape[:axis] + shape[axis + 1 :] for shape in (x.shape, first.shape) if len(shape) == rank]
         require(len(others) == 2 and others[0] == others[1], f"{x.shape} does not fit {first.shape}")
     require(groups == 1 or first.is_sharded(), "groups need sharded tensors")
     if len(tensors) == 1:
@@ -54,7 +54,7 @@ def concat(
     warn_unless_exact(not (first.is_sharded() and has_batch), "concat of a sharded batch along a leading dimension")
     if first.is_sharded() and not all(map(_fills_known_shards, tensors)):
         warn_unless_vetted("concat of unknown or partly filled shards, which ttnn may refuse or join wrongly")
-    by_tensor = [np.split(x.values, groups, axis) for x in tensors]
+    by_tensor = [np.split(x.values, groups, axis) if groups > 1 else [x.values] for x in tensors]
     pieces = [parts[group] for group in range(groups) for parts in by_tensor]
     values, memory_config = np.concatenate(pieces, axis), memory_config or DRAM_MEMORY_CONFIG
     is_untilized = first.is_tiled and (rank == 1 or any(x.shape[axis] != x.padded_shape[axis] for x in tensors))

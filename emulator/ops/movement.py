@@ -1,5 +1,6 @@
 """Ops that move values: layout changes, reshapes and permutations."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -223,7 +224,13 @@ def transpose(
 
 def as_stored(value: float, dtype: DataType) -> float:
     """A fill value as ttnn converts it."""
-    return value if dtype is FP32 or dtype.is_integer else apply(formats.from_host, float(value), dtype=BF16).item()
+    return value if dtype is FP32 or dtype.is_integer else _as_bfloat16(float(value).hex())
+
+
+@functools.lru_cache(1024)
+def _as_bfloat16(digits: str) -> float:
+    """Remembered by its digits, because -0.0 equals 0.0."""
+    return float(apply(formats.from_host, float.fromhex(digits), dtype=BF16).item())
 
 
 @op(inexact="of unknown block shards")
@@ -237,7 +244,7 @@ def fill_implicit_tile_padding(
     doubt_order_of_shards(x)
     if x.dtype.is_block:
         return typecast(fill_implicit_tile_padding(typecast(x, BF16), fill_value), x.dtype)
-    x.overwrite(x.values, as_stored(fill_value, x.dtype))
+    x.fill_padding(as_stored(fill_value, x.dtype))
     return x
 
 

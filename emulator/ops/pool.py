@@ -42,11 +42,11 @@ def _checked(x: Tensor, window: Window, dtype: DataType, layout: Layout) -> None
     require_modelled(dtype is not FP32, "pooling into float32")
 
 
-def _result(pool: Pool, plan: PoolPlan, values: np.ndarray, memory_config: MemoryConfig | None) -> Tensor:
+def _result(x: Tensor, pool: Pool, plan: PoolPlan, values: np.ndarray, memory_config: MemoryConfig | None) -> Tensor:
     window, layout = pool.window, Layout.TILE if pool.into_tiles else Layout.ROW_MAJOR
     values = values.reshape((window.batch, *window.output, -1) if plan.is_sliced else (1, 1, window.pixels, -1))
     data = apply(formats.pack, with_padding(values, layout), dtype=pool.dtype)
-    result = pool.x.like(data, values.shape, pool.dtype, layout, plan.memory)
+    result = x.like(data, values.shape, pool.dtype, layout, plan.memory)
     if memory_config is None or plan.is_sliced:
         return result
     warn_unless_exact(not has_narrow_shards(result), "what this pool overwrites in L1 (rule pool-narrow-shards)")
@@ -118,9 +118,9 @@ def max_pool2d(
         while len(taps) > 1:
             taps[:3] = [apply(_largest, *taps[:3])]
         largest = taps[0]
-    pool = Pool(input_tensor, window, channels, dtype, output_layout is Layout.TILE, averages=False)
+    pool = Pool.of(input_tensor, window, channels, dtype, output_layout, averages=False)
     plan = plan_pool(pool, applied_shard_scheme, dram_slice_config)
-    result = _result(pool, plan, largest[..., :channels], memory_config)
+    result = _result(input_tensor, pool, plan, largest[..., :channels], memory_config)
     if not return_indices:
         return result
     require(output_layout is Layout.ROW_MAJOR, "indices need ROW_MAJOR_LAYOUT")
@@ -138,12 +138,12 @@ def _counted_pixels(window: Window, unextended: Window, with_padding: bool) -> n
 
 def _ends_in_half_a_tile(pool: Pool, scheme: TensorMemoryLayout | None, result: MemoryConfig | None) -> bool:
     """Whether a core's channels do. The kernel then takes 16 pixels at a time, and sums more than that in float32."""
-    memory = pool.x.memory_config() if pool.x.is_sharded() else result
+    memory = pool.source if pool.source.is_sharded() else result
     cores = 1
     if memory is not None and memory.shard_spec is not None:
         _, cores = extent(memory.shard_spec.grid, memory.memory_layout)
     else:
-        by_height = HEIGHT in (scheme, pool.x.memory_config().memory_layout)
+        by_height = HEIGHT in (scheme, pool.source.memory_layout)
         warn_unless_exact(by_height, "avg_pool2d over 17 to 32 pixels, whose accumulator depends on unknown shards")
     return 0 < pool.channels // cores % TILE <= FACE
 
@@ -193,7 +193,7 @@ def avg_pool2d(
     else:
         divisors = _counted_pixels(window, unextended, count_include_pad).ravel()[places].sum(0)
 
-    pool = Pool(input_tensor, window, channels, dtype, output_layout is Layout.TILE, averages=True)
+    pool = Pool.of(input_tensor, window, channels, dtype, output_layout, averages=True)
     is_a_sum = whole and applied_shard_scheme is None and _runs_as_a_sum(input_tensor, window)
     if is_a_sum:
         plan = PoolPlan(MemoryConfig(buffer_type=(memory_config or input_tensor.memory_config()).buffer_type))
@@ -215,7 +215,7 @@ def avg_pool2d(
         pool = replace(pool, dtype=input_tensor.dtype if pool.into_tiles else BF16)
         if memory_config is not None and memory_config.is_sharded():
             memory_config = None
-    return _result(pool, plan, means[:, :channels], memory_config)
+    return _result(input_tensor, pool, plan, means[:, :channels], memory_config)
 
 
 @op(inexact="where avg_pool2d is")

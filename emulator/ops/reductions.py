@@ -99,7 +99,7 @@ def reduced(
     if x.shape != x.padded_shape:
         doubt_order_of_shards(x)
         if within_tiles and x.dtype in (BF16, FP32) and name in _NEUTRAL:
-            x.overwrite(x.values, _NEUTRAL[name])  # the input's own padding, as on the device
+            x.fill_padding(_NEUTRAL[name])  # the input's own padding, as on the device
 
     if not x.logical_volume():
         shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]

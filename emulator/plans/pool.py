@@ -1,11 +1,12 @@
 """How ttnn spreads a pool over cores, and when it cuts the image into slices."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 from ttport.emulator.chip.formats import BF16, TILE, TILE_BYTES, DataType
 from ttport.emulator.choices import ttnn_choices
-from ttport.emulator.configs import Conv2dSliceConfig, SliceType
+from ttport.emulator.configs import Conv2dSliceConfig, Layout, SliceType
 from ttport.emulator.guards import require, warn_unless_exact
 from ttport.emulator.memory import (
     BLOCK,
@@ -26,7 +27,7 @@ from ttport.emulator.plans.conv_memory import most_pixels_read
 from ttport.emulator.plans.conv_sharding import cores_for
 from ttport.emulator.plans.window import Window
 from ttport.emulator.tensor import Tensor
-from ttport.rules.platforms import L1_BYTES
+from ttport.rules.platforms import L1_BYTES, Platform
 
 FACE = TILE // 2
 _VALUE_BYTES = 2  # the kernel works in bfloat16
@@ -41,18 +42,24 @@ class PoolPlan:
 
 @dataclass(frozen=True)
 class Pool:
-    x: Tensor
+    platform: Platform
+    source: MemoryConfig
+    from_tiles: bool
     window: Window
     channels: int
     dtype: DataType
     into_tiles: bool
     averages: bool
 
+    @classmethod
+    def of(cls, x: Tensor, window: Window, channels: int, dtype: DataType, layout: Layout, averages: bool) -> "Pool":
+        return cls(x.platform, x.memory_config(), x.is_tiled, window, channels, dtype, layout is Layout.TILE, averages)
+
 
 def plan_pool(pool: Pool, scheme: TensorMemoryLayout | None, slices: Conv2dSliceConfig | None) -> PoolPlan:
     if choices := ttnn_choices():
         return PoolPlan(choices.results[0].memory)
-    source = pool.x.memory_config()
+    source = pool.source
     if source.is_sharded():
         require(scheme is None, "takes no applied_shard_scheme for a sharded tensor")
         if source.shard_spec is None:
@@ -85,10 +92,11 @@ def _check_slices(window: Window, axis: int, count: int) -> None:
     require(min(read_by_first, window.size[axis]) >= span, "a slice is smaller than the kernel")
 
 
+@functools.lru_cache(1024)
 def _cores(pool: Pool, layout: TensorMemoryLayout) -> CoreRangeSet:
-    columns, rows = grid = pool.x.platform.grid
+    columns, rows = grid = pool.platform.grid
     pixel_units = math.ceil(pool.window.pixels / (TILE if pool.into_tiles else 1))
-    channel_units = math.ceil(pool.channels / (TILE if pool.into_tiles or pool.x.is_tiled else FACE))
+    channel_units = math.ceil(pool.channels / (TILE if pool.into_tiles or pool.from_tiles else FACE))
     if layout is BLOCK:
         both = math.gcd(channel_units, math.ceil(pool.channels / TILE))
         return rectangle(_largest_divisor(both, columns), cores_for(pixel_units, rows))
@@ -106,6 +114,7 @@ def _rounded_up(size: float, multiple: int) -> int:
     return math.ceil(size / multiple) * multiple
 
 
+@functools.lru_cache(1024)
 def _buffer_bytes(pool: Pool, layout: TensorMemoryLayout) -> int:
     """The part of ttnn's estimate for one core that depends on the sharding."""
     pixel_cores, channel_cores = extent(_cores(pool, layout), layout)
