@@ -25,7 +25,7 @@ class Shadow(Mock):
         ttnn = super().load_api(chips, traced)
         from ttport.targets.shadow import hooks  # it imports ttnn, which had to be pointed at the mock device first
 
-        hooks.install(self.golden)
+        hooks.install(allows_golden=self.golden)
         return ttnn
 
     def __str__(self) -> str:

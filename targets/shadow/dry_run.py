@@ -7,7 +7,7 @@ from collections.abc import Callable
 import ttnn
 
 from ttport.emulator.tensor import Buffer
-from ttport.targets.shadow.graph import DeviceOp, device_ops
+from ttport.targets.graphs import Node
 from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor
 
 _allocate = ttnn.allocate_tensor_on_device.function
@@ -25,7 +25,8 @@ programs: set[tuple[object, ...]] = set()  # what ttnn's program cache would hol
 _twins: weakref.WeakKeyDictionary[Buffer, Real] = weakref.WeakKeyDictionary()
 
 
-def dry_run(name: str, call: Callable[[], Real]) -> tuple[Real, list[DeviceOp]]:
+def dry_run(name: str, call: Callable[[], Real]) -> tuple[Real, list[Node]]:
+    """The result, and the graph."""
     if "pool" not in name:
         return _captured(call)
     # A pool takes any L1 in use as a sign that its run is not dry, and then fails a check of its own.
@@ -37,7 +38,7 @@ def dry_run(name: str, call: Callable[[], Real]) -> tuple[Real, list[DeviceOp]]:
         _twins.update({buffer: _allocate(*form) for buffer, form in forms.items()})
 
 
-def _captured(call: Callable[[], Real]) -> tuple[Real, list[DeviceOp]]:
+def _captured(call: Callable[[], Real]) -> tuple[Real, list[Node]]:
     _graph.begin_graph_capture(_graph.RunMode.NO_DISPATCH)
     running.is_dry = True
     try:
@@ -45,9 +46,7 @@ def _captured(call: Callable[[], Real]) -> tuple[Real, list[DeviceOp]]:
     finally:
         running.is_dry = False
         nodes = _graph.end_graph_capture()
-    ops = device_ops(nodes)
-    programs.update(op.program for op in ops)
-    return result, ops
+    return result, nodes
 
 
 def occupy(tensor: ShadowTensor) -> None:

@@ -2,17 +2,15 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from ttport.emulator.chip.formats import BF16, FP32, TILE, TILE_BYTES, DataType
 from ttport.emulator.choices import Choices, ConvChoice, MatmulChoice, Spec
 from ttport.emulator.configs import MathFidelity, WormholeComputeKernelConfig
 from ttport.emulator.memory import TensorMemoryLayout
+from ttport.targets.graphs import PROGRAM_BUFFERS, Node, cores_in, started_op
 
-Node = Mapping[str, Any]  # ttnn's JSON
-_BUFFERS = ("circular_buffer_allocate", "dataflow_buffer_allocate")
 _DOUBLE_BUFFERED = 2
 
 
@@ -21,6 +19,7 @@ class Operand:
     shape: tuple[int, ...]
     dtype: str
     memory: str
+    layout: str
 
     @property
     def sharding(self) -> str:
@@ -41,6 +40,12 @@ class DeviceOp:
     settings: str
     inputs: list[Operand]
     buffer_bytes: list[int] = field(default_factory=list)
+    core_ranges: set[str] = field(default_factory=set)  # of its buffers
+    results: list[Node] = field(default_factory=list)  # of the graph; see ``operand``
+
+    @property
+    def cores(self) -> int:
+        return len({core for ranges in self.core_ranges for core in cores_in(ranges)})
 
     @property
     def program(self) -> tuple[object, ...]:
@@ -56,21 +61,26 @@ def _found(pattern: str, text: str) -> str:
 
 
 def device_ops(nodes: Sequence[Node]) -> list[DeviceOp]:
-    """A device op has a bare name, such as Pool2D. The functions around it have a namespace."""
     found: list[DeviceOp] = []
     for node in nodes:
         kind, about = node["node_type"], node["params"]
-        if kind == "function_start" and about["name"].isidentifier():
-            inputs = [_operand(nodes[number]["params"]) for number in node["input_tensors"]]
+        if started_op(node):
+            inputs = [operand(nodes[number]) for number in node["input_tensors"]]
             found.append(DeviceOp(about["name"], "".join(node["arguments"][:1]), inputs))
-        elif kind in _BUFFERS and found:
+        elif kind in PROGRAM_BUFFERS and found:
             found[-1].buffer_bytes.append(int(about["size"]))
+            found[-1].core_ranges.add(about["core_range_set"])
+        elif kind == "function_end" and found and about["name"] == found[-1].name:
+            following = (nodes[number] for number in node["connections"])
+            found[-1].results = [x for x in following if x["node_type"] == "tensor"]
     return found
 
 
-def _operand(about: Node) -> Operand:
+def operand(tensor: Node) -> Operand:
+    about = tensor["params"]
     shape = tuple(map(int, re.findall(r"\d+", about["shape"])))
-    return Operand(shape, about["dtype"].removeprefix("DataType::"), about.get("memory_config", ""))
+    dtype, layout = about["dtype"].removeprefix("DataType::"), about["layout"].removeprefix("Layout::")
+    return Operand(shape, dtype, about.get("memory_config", ""), layout)
 
 
 def choices_in(ops: Sequence[DeviceOp], results: Sequence[Spec]) -> Choices:
@@ -104,10 +114,10 @@ def _matmul(op: DeviceOp) -> MatmulChoice:
         packer_l1_acc=is_set("packer_l1_acc"),
     )
     has_bias = len(op.inputs) > 2 and op.inputs[2].shape[-2:] in ((1, op.inputs[1].shape[-1]), op.inputs[1].shape[-1:])
-    return MatmulChoice(config, _block_tiles(op), has_bias)
+    return MatmulChoice(config, block_tiles(op), has_bias)
 
 
-def _block_tiles(op: DeviceOp) -> tuple[int, ...]:
+def block_tiles(op: DeviceOp) -> tuple[int, ...]:
     """The program config prints as "<variant>", but the sizes of the buffers give its blocks away.
 
     A block of the left operand is height x inner tiles, one of the right inner x width, and their sum height x width.

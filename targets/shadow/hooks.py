@@ -12,7 +12,7 @@ import ttnn
 import ttport.emulator as emulator
 from ttport.emulator.table import OPS
 from ttport.emulator.tensor import MeshTensor
-from ttport.targets.shadow import dry_run, golden, ops
+from ttport.targets.shadow import blank, dry_run, golden, ops
 from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor, emulated_tensor, is_on_device
 from ttport.targets.shadow.translate import translated
 
@@ -26,9 +26,12 @@ _PLAIN_FUNCTIONS = (
 )
 _QUEUE_FUNCTIONS = ("record_event", "wait_for_event", "event_synchronize", "synchronize_device")
 _TRACE_FUNCTIONS = ("begin_trace_capture", "end_trace_capture", "execute_trace", "release_trace")
+_run_op = ops.run
 
 
-def install(allows_golden: bool) -> None:
+def install(allows_golden: bool = False, computes_values: bool = True) -> None:
+    global _run_op
+    _run_op = ops.run if computes_values else blank.run
     golden.setting.is_allowed = allows_golden
     _install_once()
 
@@ -78,11 +81,11 @@ def _operation(original: Function, self: Real, /, *positional: Real, **named: Re
         return original(self, *positional, **named)
     if name == "deallocate":
         return _deallocate_op(*positional, **named)
-    return ops.run(name, functools.partial(original, self), positional, named)
+    return _run_op(name, functools.partial(original, self), positional, named)
 
 
 def _plain_function(name: str, original: Function, /, *positional: Real, **named: Real) -> Real:
-    return ops.run(name, original, positional, named)
+    return _run_op(name, original, positional, named)
 
 
 def _deallocate_op(tensor: Real, force: bool = True) -> None:

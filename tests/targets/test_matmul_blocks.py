@@ -14,7 +14,7 @@ SIZES = (1, 3, 12, 40), (2, 6, 9, 22), (1, 4, 20)  # in tiles
 def blocks_and_buffers():
     device = open_device("shadow")
     from ttport.targets.shadow.dry_run import dry_run
-    from ttport.targets.shadow.graph import choices_in
+    from ttport.targets.shadow.graph import choices_in, device_ops
     from ttport.targets.shadow.translate import translated
 
     ttnn = api(device)
@@ -28,7 +28,8 @@ def blocks_and_buffers():
         a, b = empty(batch, height, inner, place), empty(1, inner, width, places[0])
         product = Product(a.emulated, b.emulated, None, False, a.emulated.dtype, b.emulated.memory_config())
         possible = {blocks.tiles for blocks in possible_blocks(product, translated(grid))}
-        _, ops = dry_run("matmul", lambda: ttnn.matmul(a, b, core_grid=grid))  # noqa: B023  # it is called at once
+        _, nodes = dry_run("matmul", lambda: ttnn.matmul(a, b, core_grid=grid))  # noqa: B023  # it is called at once
+        ops = device_ops(nodes)
         yield (height, inner, width, batch), possible, set(choices_in(ops, []).matmul.block_tiles)
         a.deallocate(True)
 

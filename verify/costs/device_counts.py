@@ -1,30 +1,27 @@
 """What real ttnn's graph capture shows: device ops, memory traffic, peak memory and transfers."""
 
 import contextlib
-import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, Literal
+from typing import Literal
 
 from ttport.emulator.table import names_of
 from ttport.rules.calls import Call
 from ttport.targets.calls import intercepted
+from ttport.targets.graphs import Node, bytes_in_tensors, peak_l1, started_op
 
-Node = Mapping[str, Any]  # as ttnn gives it
 RunMode = Literal["NORMAL", "NO_DISPATCH"]
 Transfer = Literal["up", "down"]
-Core = tuple[int, int]
 
 # The graph names the device's programs, several of which may serve one op of the table.
 _LAYOUT_CHANGE = re.compile("Tilize|Untilize|InterleavedToSharded|ShardedToInterleaved|Reshard")
 _UPLOADS = names_of("upload")
 _DOWNLOADS = names_of("download")
 _PROGRAM_STARTS = "circular_buffer_deallocate_all"
-_PROGRAM_BUFFERS = ("circular_buffer_allocate", "dataflow_buffer_allocate", "scratchpad_allocate")
 
 
 @dataclass
@@ -79,10 +76,10 @@ def counted(ttnn: ModuleType, mode: RunMode = "NORMAL") -> Iterator[Counts]:
         _count_ops(nodes, counts)
         _count_transfers(nodes, transfers, counts)
         counts.dram_bytes = _dram_traffic(nodes)
-        counts.peak_dram = max(_bytes_in_tensors(nodes, "DRAM", "size"), default=0)
-        counts.peak_l1_tensors = max(_bytes_in_tensors(nodes, "L1", "max_size_per_bank"), default=0)
+        counts.peak_dram = max(bytes_in_tensors(nodes, "DRAM", "size"), default=0)
+        counts.peak_l1_tensors = max(bytes_in_tensors(nodes, "L1", "max_size_per_bank"), default=0)
         if mode == "NO_DISPATCH":
-            counts.peak_l1 = _peak_l1(nodes)
+            counts.peak_l1 = peak_l1(nodes)
 
 
 def count_frame(ttnn: ModuleType, run: Callable[[], object]) -> Counts:
@@ -95,17 +92,10 @@ def count_frame(ttnn: ModuleType, run: Callable[[], object]) -> Counts:
     return counts
 
 
-def _started_op(node: Node) -> str | None:
-    """A device op has a bare name, such as Pool2D. The functions around it have a namespace."""
-    if node["node_type"] != "function_start" or not node["params"]["name"].isidentifier():
-        return None
-    return str(node["params"]["name"]).removesuffix("Operation").removesuffix("Device")
-
-
 def _count_ops(nodes: Sequence[Node], counts: Counts) -> None:
     begun = None
     for node in nodes:
-        if name := _started_op(node):
+        if name := started_op(node):
             if begun:
                 counts.refused_ops.append(begun)
             begun = name
@@ -128,7 +118,7 @@ def _dram_traffic(nodes: Sequence[Node]) -> int:
     total = 0
     slice_reads_dram = False
     for node in nodes:
-        if name := _started_op(node):
+        if name := started_op(node):
             inputs = (nodes[number]["params"] for number in node["input_tensors"])
             read = sum(x["size"] for x in inputs if "::DRAM" in x.get("memory_config", ""))
             touches_a_part = "Slice" in name or name == "FillPad"
@@ -143,41 +133,3 @@ def _dram_traffic(nodes: Sequence[Node]) -> int:
                 total += result["size"]
             slice_reads_dram = False
     return total
-
-
-def _bytes_in_tensors(nodes: Sequence[Node], memory: str, size_field: str) -> Iterator[int]:
-    """After each node. Buffers are told apart by the node that they link to, as a dry run gives them no address."""
-    live: dict[int, int] = {}
-    for node in nodes:
-        if node["node_type"] == "buffer_allocate" and node["params"]["type"] == memory:
-            live[node["connections"][0]] = node["params"][size_field]
-        elif node["node_type"] == "buffer_deallocate":
-            live.pop(node["connections"][0], None)
-        yield sum(live.values())
-
-
-def _peak_l1(nodes: Sequence[Node]) -> int:
-    peak = 0
-    in_buffers = Counter[Core]()
-    for node, in_tensors in zip(nodes, _bytes_in_tensors(nodes, "L1", "max_size_per_bank"), strict=True):
-        kind, about = node["node_type"], node["params"]
-        if kind in _PROGRAM_BUFFERS and not _lies_in_a_tensor(about):
-            in_buffers.update(dict.fromkeys(_cores(about["core_range_set"]), about["size"]))
-        elif kind == "function_end":
-            peak = max(peak, in_tensors + max(in_buffers.values(), default=0))
-            in_buffers.clear()
-    return peak
-
-
-def _lies_in_a_tensor(buffer: Node) -> bool:
-    return "1" in (buffer.get("globally_allocated"), buffer.get("borrows_memory"))
-
-
-@functools.cache
-def _cores(ranges: str) -> list[Core]:
-    """From text such as ``{[0-0 - 10-7], [0-8 - 3-8]}``."""
-    cores: list[Core] = []
-    for corners in re.findall(r"(\d+)-(\d+) - (\d+)-(\d+)", ranges):
-        left, top, right, bottom = map(int, corners)
-        cores += itertools.product(range(left, right + 1), range(top, bottom + 1))
-    return cores
