@@ -24,6 +24,16 @@ def _holds_plan(path: Path) -> bool:
     return isinstance(stored, dict) and (not stored or stored.keys() >= {"format", "default", "layers"})
 
 
+def _holds_estimate(path: Path) -> bool:
+    stored = read_json(path)
+    return isinstance(stored, dict) and (not stored or "estimated_ms" in stored)
+
+
+def _holds_constants(path: Path) -> bool:
+    stored = read_json(path)
+    return isinstance(stored, dict) and stored.keys() >= {"format", "constants"}
+
+
 def _holds_report(path: Path) -> bool:
     with path.open("rb") as file:
         return bool(_REPORT_OPENING.match(file.read(1000)))
@@ -50,5 +60,7 @@ def drawing_mark() -> bytes:
 
 DETECTIONS = Kind("a list of detections from ttport", _holds_detections, (".json",))
 PLAN = Kind("a precision plan", _holds_plan, (".json",))
+ESTIMATE = Kind("an estimate from ttport", _holds_estimate, (".json",))
+CONSTANTS = Kind("a cost model's constants", _holds_constants, (".json",))
 REPORT = Kind("a report from ttport", _holds_report, (".html",))
 DRAWING = Kind("a picture that ttport drew", _holds_drawing, tuple(PICTURE_FORMATS))

@@ -1,1 +1,1 @@
-"""How long device ops would take on a card: a physical model, fitted to profiles from silicon."""
+"""Estimating how long a card takes, from the device ops that ttnn would launch."""

@@ -57,6 +57,7 @@ class Port(abc.ABC):
     """Construct one with ``weights`` (a hub name, folder or file) and ``size``; None means the original's."""
 
     plan: Plan = Plan()
+    fast_plan: Plan | None = None  # for --precision fast
     input_dtype: ClassVar[str] = "bfloat16"
     threshold: ClassVar[float] = 0.5
     # Against the original, for the outputs or stages that are always compared, and for any other stage.

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from ttport.common.executor import Executor, turn_on
 from ttport.common.feature_map import FeatureMap
@@ -79,15 +79,30 @@ class Job:
     weights: str | None = None
     size: int | None = None
     stages: bool | Collection[str] = False  # all, none, or those named
-    plan: Plan | None = None
+    plan: Plan | Literal["fast"] | None = None
+    onnx: str | None = None  # the preset or settings file of a .onnx model
 
     @classmethod
-    def of(cls, model: str, weights: str | None, size: int | None, plan: Path | None, stages: bool = False) -> "Job":
-        return cls(model, weights, size, stages, Plan.load(plan) if plan else None)
+    def of(
+        cls,
+        model: str,
+        weights: str | None,
+        size: int | None,
+        plan: Path | None,
+        stages: bool = False,
+        onnx: str | None = None,
+    ) -> "Job":
+        if plan == Path("fast"):
+            return cls(model, weights, size, stages, "fast", onnx)
+        return cls(model, weights, size, stages, Plan.load(plan) if plan else None, onnx)
 
     def load(self) -> Port:
         port = load_port(self.model, self.weights, self.size)
-        if self.plan:
+        if self.plan == "fast":
+            if port.fast_plan is None:
+                raise TTPortError(f"{self.model} has no fast plan; find one with ttport tune")
+            port.plan = port.fast_plan
+        elif self.plan:
             port.plan = self.plan
         return port
 

@@ -1,8 +1,8 @@
-"""The result of ``ttport verify`` as one HTML page that needs no other file."""
+"""The result of ``ttport verify`` or ``estimate`` as one HTML page that needs no other file."""
 
 import base64
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,12 +16,15 @@ from ttport.common.detections import Detections
 from ttport.common.files import write_text
 from ttport.common.images import draw_boxes, load_image
 from ttport.common.text import printable
+from ttport.estimator.estimate import REMEDIES, Estimate, Part
 from ttport.verify.comparison.layer_report import LayerReport
 from ttport.verify.comparison.verdict import HEADERS, Verdict
 from ttport.verify.reporting.findings import Findings
 
 MOST_PHOTOS = 12
 _PICTURE_SIDE = 640
+_PLOTTED_PARTS = 25
+_LABEL_LENGTH = 60
 _PLOTTED_ERRORS = (1e-5, 10)  # a logarithmic axis has no place for zero or infinity
 _RED, _BLUE, _GREY = "#c62828", "#5b8db8", "#333333"
 
@@ -72,12 +75,11 @@ def write(path: Path, title: str, found: Findings, labels: Mapping[int, str]) ->
         (both_sides,) = verdict.boxes
         pictures = [_drawn(image, boxes, labels) for boxes in both_sides]
         photos.append((photo.name, verdict.detections, pictures))
-    template = Path(__file__).with_name("templates").joinpath("report.html").read_text("utf-8")
-    page = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=printable).from_string(template)
     total = found.total
-    text = page.render(
+    _render(
+        path,
+        "report.html",
         title=title,
-        version=version("ttport"),
         outcome=found.outcome,
         notes=found.notes,
         headers=HEADERS,
@@ -88,4 +90,29 @@ def write(path: Path, title: str, found: Findings, labels: Mapping[int, str]) ->
         plot=_plot(found.layers) if found.layers else None,
         photos=photos,
     )
-    write_text(path, text)
+
+
+def write_estimate(path: Path, title: str, summary: Sequence[tuple[str, str]], found: Estimate) -> None:
+    breakdowns = found.breakdowns()
+    plot = _plot_costs(next(iter(breakdowns.values()))[:_PLOTTED_PARTS])
+    _render(path, "estimate.html", title=title, summary=summary, breakdowns=breakdowns, remedies=REMEDIES, plot=plot)
+
+
+def _plot_costs(parts: Sequence[Part]) -> str:
+    figure = Figure((10, 1.2 + 0.25 * len(parts)), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for number, bound in enumerate(REMEDIES):
+        places = [place for place, part in enumerate(parts) if part.bound == bound]
+        if places:
+            axes.barh(places, [parts[place].ms for place in places], color=f"C{number}", label=bound)
+    names = [printable(part.name)[-_LABEL_LENGTH:] for part in parts]
+    axes.set_yticks(range(len(parts)), names, parse_math=False)
+    axes.set(xlabel="estimated ms", ylim=(len(parts) - 0.5, -0.5))
+    figure.legend(loc="outside upper center", ncols=len(REMEDIES), frameon=False)
+    return _embedded(figure.savefig, "png")
+
+
+def _render(path: Path, template: str, **fields: object) -> None:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=printable)
+    write_text(path, pages.get_template(template).render(version=version("ttport"), **fields))
