@@ -11,7 +11,7 @@ import pytest
 import typer
 from tabulate import tabulate
 
-from benchmarks.metal.sampling import read_log
+from benchmarks.metal.sampling import FAILURES, failures_in, read_log
 
 TESTS = "tests/ttnn/unit_tests"
 FAMILIES = {
@@ -28,7 +28,11 @@ FAMILIES = {
         *(f"base_functionality/test_{name}*.py" for name in ("dump", "reshape", "*squeeze", "tilize_un", "to_")),
     ],
 }
-OUTCOMES = ("passed", "inexact", "failed", "crashed", "skipped")
+OUTCOMES = ("passed", "inexact", "failed", "crashed", "refused", "on ttsim too", "skipped")
+SHARES = ("pass, of all", "pass, of valid", "inexact, of valid")
+LEGEND = """
+refused: real ttnn raises the error itself, or lacks the name. on ttsim too: the case also fails on the simulator.
+The valid cases are all those that ran, but for these two kinds."""
 
 
 def main(
@@ -38,6 +42,7 @@ def main(
     per_file: int = 8,
     seed: int = 0,
     conftest: Annotated[bool, typer.Option(help="Use tt-metal's own fixtures.")] = True,
+    ttsim: Annotated[bool, typer.Option(help="Run each case that fails on the simulator too.")] = False,
     logs: Annotated[Path, typer.Option(help="Each case's outcome. A run resumes from them.")] = Path("metal-results"),
 ) -> None:
     logs.mkdir(parents=True, exist_ok=True)
@@ -47,14 +52,28 @@ def main(
             continue
         files = [path for pattern in patterns for path in sorted((checkout / TESTS).resolve().glob(pattern))]
         log = (logs / f"{family.split()[0].strip(',')}-{target}-{seed}.jsonl").resolve()
-        options = [f"--tt-target={target}", f"--sample-log={log}", f"--sample-size={per_file}", f"--sample-seed={seed}"]
+        second_log = log.with_suffix(".ttsim.jsonl")
+        options = [f"--sample-size={per_file}", f"--sample-seed={seed}"]
         if not conftest:
             options.append("--noconftest")
-        _run_until_done([*options, *map(str, files)], checkout, log)
-        rows[family] = Counter(entry["outcome"] for entry in read_log(log).values())
+        _run_until_done([f"--tt-target={target}", *options, *map(str, files)], checkout, log)
+        if ttsim and (failures := failures_in(log)):
+            failing_files = sorted({str(checkout.resolve() / case.partition("::")[0]) for case in failures})
+            options += ["--tt-target=sim", f"--sample-failures-of={log}"]
+            _run_until_done([*options, *failing_files], checkout, second_log)
+        on_ttsim = {case: entry["outcome"] for case, entry in read_log(second_log).items()}
+        rows[family] = Counter(_outcome(entry["outcome"], on_ttsim.get(case)) for case, entry in read_log(log).items())
     rows["all"] = sum(rows.values(), Counter[str]())
-    table = [[name, *(counts[outcome] for outcome in OUTCOMES), _share(counts)] for name, counts in rows.items()]
-    print(tabulate(table, ["family", *OUTCOMES, "pass"], "github"))
+    table = [[name, *(counts[outcome] for outcome in OUTCOMES), *_shares(counts)] for name, counts in rows.items()]
+    print(tabulate(table, ["family", *OUTCOMES, *SHARES], "github"))
+    print(LEGEND)
+
+
+def _outcome(here: str, on_ttsim: str | None) -> str:
+    """A refusal counts as a failure if the simulator runs the case."""
+    if here == "refused":
+        return "failed" if on_ttsim == "passed" else here
+    return "on ttsim too" if here in FAILURES and on_ttsim in FAILURES else here
 
 
 def _run_until_done(arguments: list[str], checkout: Path, log: Path) -> None:
@@ -62,6 +81,7 @@ def _run_until_done(arguments: list[str], checkout: Path, log: Path) -> None:
     paths = [str(checkout.resolve()), str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")]
     command = [sys.executable, "-m", "pytest", "-p", "sampling", "-p", "no:cacheprovider"]
     command += ["-o", "addopts=", "--import-mode=importlib", "--continue-on-collection-errors", "--tb=no", *arguments]
+    command.append(f"--sample-log={log}")
     command.append(f"--rootdir={checkout.resolve()}")  # from inside, ttnn would take the checkout's kernels for its own
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     while True:
@@ -72,9 +92,12 @@ def _run_until_done(arguments: list[str], checkout: Path, log: Path) -> None:
             return
 
 
-def _share(counts: Counter[str]) -> str:
+def _shares(counts: Counter[str]) -> list[str]:
     ran = counts.total() - counts["skipped"]
-    return f"{(counts['passed'] + counts['inexact']) / ran:.1%}" if ran else ""
+    valid = ran - counts["refused"] - counts["on ttsim too"]
+    passed = counts["passed"] + counts["inexact"]
+    fractions = (passed, ran), (passed, valid), (counts["inexact"], valid)
+    return [f"{part / whole:.1%}" if whole else "" for part, whole in fractions]
 
 
 typer.run(main)

@@ -9,15 +9,19 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
 
 from ttport.emulator.events import collecting_inexact
+from ttport.rules.errors import TTPortError
 
 MOST_VALUES = 1_100_000  # in one tensor; the emulator would pass larger cases too, but slowly
 SECONDS = 60
 _FACTORIES = ("rand", "randn", "randint", "zeros", "ones", "empty", "full")
+FAILURES = ("failed", "crashed", "refused")
+_TTNN_REFUSALS = ("TT_FATAL", "TT_THROW", "incompatible function arguments", "incompatible constructor arguments")
 _inexact = pytest.StashKey[list[str]]()
 
 
@@ -25,12 +29,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--sample-log", type=Path)
     parser.addoption("--sample-size", type=int)
     parser.addoption("--sample-seed", type=int)
+    parser.addoption("--sample-failures-of", type=Path, help="a log; run only the cases that did not pass in it")
 
 
 def read_log(path: Path) -> dict[str, dict[str, str]]:
     """Each case's last entry. One that only started has ended the process."""
     entries = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
     return {entry["case"]: entry for entry in entries}
+
+
+def failures_in(path: Path) -> set[str]:
+    return {case for case, entry in read_log(path).items() if entry["outcome"] in FAILURES}
 
 
 def _log(config: pytest.Config, case: str, outcome: str, why: str = "") -> None:
@@ -53,6 +62,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         turns.sort(key=lambda pair: pair[0])
         sample += [item for _, item in turns[: config.option.sample_size]]
     chosen = {item.nodeid for item in sample} - done.keys()
+    if config.option.sample_failures_of:
+        chosen = failures_in(config.option.sample_failures_of) - done.keys()
     items[:] = [item for item in items if item.nodeid in chosen]
 
 
@@ -91,6 +102,16 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             item.stash[_inexact] = [str(warning) for warning in inexact]
 
 
+def _is_refusal(error: BaseException) -> bool:
+    """Whether real ttnn itself refuses the call, or lacks the name."""
+    if isinstance(error, TTPortError | AssertionError):
+        return False
+    if isinstance(error, AttributeError):
+        owner = error.obj if isinstance(error.obj, ModuleType | type) else type(error.obj)
+        return getattr(owner, "__module__", owner.__name__).startswith("ttnn")
+    return any(words in str(error) for words in _TTNN_REFUSALS)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
@@ -100,6 +121,8 @@ def pytest_runtest_makereport(
         inexact = item.stash.get(_inexact, [])
         if report.passed and inexact:
             _log(item.config, item.nodeid, "inexact", inexact[0])
+        elif report.failed and call.excinfo and _is_refusal(call.excinfo.value):
+            _log(item.config, item.nodeid, "refused", call.excinfo.exconly())
         else:
             _log(item.config, item.nodeid, report.outcome, call.excinfo.exconly() if call.excinfo else "")
     return report
