@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ttport.emulator.chip.formats import BF16, FP32, TILE, TILE_BYTES, DataType
 from ttport.emulator.choices import Choices, ConvChoice, MatmulChoice, Spec
@@ -12,6 +12,7 @@ from ttport.emulator.memory import TensorMemoryLayout
 from ttport.targets.graphs import PROGRAM_BUFFERS, Node, cores_in, started_op
 
 _DOUBLE_BUFFERED = 2
+_FOR_ANY_SHAPE = ("UnaryDeviceOperation", "BinaryNgDeviceOperation")
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,11 @@ class DeviceOp:
     @property
     def program(self) -> tuple[object, ...]:
         """Equal for two ops that ttnn would run with one cached program."""
-        return self.name, self.settings, *self.inputs
+        # The graph does not print which cores were asked for, so those of the buffers stand for them.
+        cores, inputs = frozenset(self.core_ranges), self.inputs
+        if self.name in _FOR_ANY_SHAPE and all(x.layout == "TILE" for x in inputs):
+            inputs = [replace(x, shape=()) for x in inputs]
+        return self.name, self.settings, cores, *inputs
 
 
 def _found(pattern: str, text: str) -> str:

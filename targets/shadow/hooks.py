@@ -12,7 +12,7 @@ import ttnn
 import ttport.emulator as emulator
 from ttport.emulator.table import OPS
 from ttport.emulator.tensor import MeshTensor
-from ttport.targets.shadow import blank, dry_run, golden, ops
+from ttport.targets.shadow import blank, dry_run, golden, ops, sub_devices
 from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor, emulated_tensor, is_on_device
 from ttport.targets.shadow.translate import translated
 
@@ -60,6 +60,7 @@ def _install_once() -> None:
     ttnn.MeshDevice.num_program_cache_entries = lambda _: len(dry_run.programs)
     ttnn.MeshDevice.clear_program_cache = ttnn.MeshDevice.disable_and_clear_program_cache = _forget_programs
     ttnn.Tensor = _Tensor
+    sub_devices.install()
 
 
 def _replace(owner: Real, name: str, replacement: Function) -> None:
@@ -81,7 +82,7 @@ def _operation(original: Function, self: Real, /, *positional: Real, **named: Re
         return original(self, *positional, **named)
     if name == "deallocate":
         return _deallocate_op(*positional, **named)
-    return _run_op(name, functools.partial(original, self), positional, named)
+    return _run_op(name, functools.partial(original, self), positional, sub_devices.on_cores(name, named))
 
 
 def _plain_function(name: str, original: Function, /, *positional: Real, **named: Real) -> Real:
@@ -137,7 +138,18 @@ def _shares(original: Function, tensor: Real) -> list[Real]:
 
 
 def _dump(original: Function, file_name: str, tensor: Real, *others: Real, **named: Real) -> Real:
-    return original(file_name, tensor.cpu(), *others, **named)
+    return original(file_name, _with_its_place(tensor) if is_on_device(tensor) else tensor, *others, **named)
+
+
+def _with_its_place(tensor: Real) -> Real:
+    """A file keeps the memory config, which a host tensor has only if it is made with one."""
+    host = tensor.cpu()
+    if len(tensor.device_coords()) > 1 or tensor.memory_config() == host.memory_config():
+        return host
+    values = host.to_torch()
+    return RealTensor(
+        tensor=values, data_type=host.dtype, layout=host.layout, tile=host.tile, mem_config=tensor.memory_config()
+    )
 
 
 def _load(original: Function, file_name: str, device: Real = None) -> Real:
@@ -156,6 +168,7 @@ def _tracing(function: Function) -> Function:
 
 def _close(original: Function, device: Real) -> Real:
     dry_run.free_all_twins()
+    sub_devices.unload(device)
     _forget_programs(device)
     return original(device)
 

@@ -107,12 +107,28 @@ def a_freed_tensor_is_an_error_and_leaves_l1(ttnn, device):
 
 
 @case
+def a_sub_device_lends_its_cores_and_a_file_keeps_its_place(ttnn, device):
+    cores = ttnn.num_cores_to_corerangeset(4, device.compute_with_storage_grid_size())
+    x, manager = tiled(ttnn, device), device.create_sub_device_manager([ttnn.SubDevice([cores])], 0)
+    device.load_sub_device_manager(manager)
+    total = ttnn.add(x, x, sub_device_id=ttnn.SubDeviceId(0), memory_config=ttnn.L1_MEMORY_CONFIG)
+    with pytest.raises(RuntimeError, match="no such sub-device"):
+        ttnn.add(x, x, sub_device_id=ttnn.SubDeviceId(1))
+    device.clear_loaded_sub_device_manager()
+    with tempfile.TemporaryDirectory() as folder:
+        ttnn.dump_tensor(path := Path(folder, "x.tensorbin"), total)
+        loaded = ttnn.load_tensor(path)
+    same(ttnn.to_torch(loaded), VALUES * 2)
+    assert loaded.memory_config() == ttnn.L1_MEMORY_CONFIG
+
+
+@case
 def ttnn_refuses_and_a_missing_op_is_named(ttnn, device):
     x = tiled(ttnn, device)
     with pytest.raises(RuntimeError, match="TT_FATAL"):
         ttnn.matmul(x, x)
-    with pytest.raises(NotModelledError, match=r"ttnn\.xlogy"):
-        ttnn.xlogy(x, x)
+    with pytest.raises(NotModelledError, match=r"ttnn\.neg_bw"):
+        ttnn.neg_bw(x, x)
 
 
 @case
@@ -146,10 +162,10 @@ def a_traced_port_has_the_emulators_bits_and_flat_memory(ttnn, device):
 @case
 def a_golden_function_stands_in_only_when_asked(ttnn, device):
     resolve("shadow").with_golden().load_api()
-    with pytest.warns(GoldenWarning, match="ttnn.rpow"):
-        result = ttnn.rpow(tiled(ttnn, device, VALUES / 128), 2.0)
+    with pytest.warns(GoldenWarning, match="ttnn.normalize_hw"):
+        result = ttnn.normalize_hw(tiled(ttnn, device, VALUES % 2))
     resolve("shadow").load_api()
-    same(ttnn.to_torch(result), torch.pow(2.0, VALUES / 128).bfloat16().float())
+    same(ttnn.to_torch(result), VALUES % 2 * 2 - 1)
 
 
 def failures():
