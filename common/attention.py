@@ -1,6 +1,7 @@
 """C8: attention, as two matmuls and a softmax.
 
-ttnn's fused op uses an approximate exponential, takes no float32, and lets a mask's tile padding count.
+ttnn's fused op uses an approximate exponential, takes no float32, and lets a mask's tile padding count. So it serves
+only below HiFi3, for bfloat16 without a mask.
 """
 
 import math
@@ -14,11 +15,13 @@ from ttport.common.memory import place, uses_l1
 from ttport.common.norm import clear_of_infinity, softmax_l1_bytes, softmax_of_scores
 from ttport.common.padding import ceil_to_nearest, pad_or_trim_to_max_length
 from ttport.common.precision import ACCURATE, Precision
-from ttport.common.tensors import TILE, Device, Tensor, api, as_array, cast, empty, is_empty, narrow
+from ttport.common.tensors import TILE, Device, Tensor, api, as_array, cast, device_of, empty, is_empty, narrow, tiled
 from ttport.rules.errors import BadInputError
 
 WeightAndBias = tuple[HostArray, HostArray | None]
-_SCORE_BYTES = 10 << 20  # heads are taken a few at a time, so that their scores fit L1
+_FUSED_WIDTHS = (32, 64, 96, 128)
+_KEYS_AT_ONCE = 256
+_SCORE_BYTES = 22 << 20  # heads are taken a few at a time, so that their scores fit L1
 
 
 def attention(
@@ -33,18 +36,44 @@ def attention(
     """``softmax(q @ k.T * scale + mask) @ v`` on ``[batch, heads, length, width]``. ``mask`` broadcasts.
 
     A query whose mask hides every key gives zeros, as in torch's ``scaled_dot_product_attention``. For scores within
-    10 of zero, the relative RMS error is under 1% with ``ACCURATE``, and 0.3% with ``FLOAT32``.
+    10 of zero, the relative RMS error is under 1% with ``ACCURATE``, 0.3% with ``FLOAT32``, and 5% with ``FAST``.
     """
     if not k.shape[-2]:
         raise BadInputError("attention needs at least one key")
     if is_empty(q):
         return empty(q, (*tuple(q.shape)[:-1], v.shape[-1]), precision.activations)
+    if mask is None and precision.reads_short_operands and _suit_the_fused_op(q, k, v):
+        return _fused(q, k, v, scale, precision)
     if mask is None:
         return _attend(q, k, v, None, scale, precision)
     mask, largest = clear_of_infinity(mask)
     result = _attend(q, k, v, mask, scale, precision)
     sees_a_key = api(q).gt(largest, -math.inf)
     return result * cast(sees_a_key, result.dtype)
+
+
+def _suit_the_fused_op(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    are_narrow = all(x.dtype.name == "BFLOAT16" and len(x.shape) == 4 for x in (q, k, v))
+    fit_together = tuple(k.shape) == tuple(v.shape) and tuple(q.shape)[:2] == tuple(k.shape)[:2]
+    return are_narrow and fit_together and q.shape[-1] in _FUSED_WIDTHS
+
+
+def _fused(q: Tensor, k: Tensor, v: Tensor, scale: float | None, precision: Precision) -> Tensor:
+    ttnn, grid = api(q), device_of(q).compute_with_storage_grid_size()
+    chunks = ttnn.SDPAProgramConfig(
+        compute_with_storage_grid_size=(grid.x, grid.y),
+        q_chunk_size=TILE,
+        k_chunk_size=min(ceil_to_nearest(k.shape[-2]), _KEYS_AT_ONCE),
+    )
+    result: Tensor = ttnn.transformer.scaled_dot_product_attention(
+        *map(tiled, (q, k, v)),
+        is_causal=False,
+        scale=None if scale is None else float(scale),
+        program_config=chunks,
+        compute_kernel_config=precision.compute_config(ttnn),
+        memory_config=place(q),
+    )
+    return result
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None, precision: Precision) -> Tensor:

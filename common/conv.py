@@ -3,32 +3,32 @@
 A result that fits stays sharded in L1 for the next convolution. An input that does not fit is cut into pieces.
 """
 
+import dataclasses
 import functools
 from typing import TypedDict
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike
+from typing_extensions import Unpack
 
-from ttport.common import memory
-from ttport.common.conv_cores import Spread
+from ttport.common import activations, memory
+from ttport.common.activations import Activation
+from ttport.common.conv_cores import Spread, groups_in_a_run
 from ttport.common.feature_map import FeatureMap as FeatureMap
+from ttport.common.feature_map import Sharded
+from ttport.common.folding import Folded, folded_padding, folded_weight
 from ttport.common.formats import BLOCK_FORMATS, format_name
 from ttport.common.kinds import Ttnn, TtnnConfig
 from ttport.common.linear import Linear, checked_bias
 from ttport.common.padding import ceil_to_nearest, pad
 from ttport.common.pieces import SMALLEST_PIECE, Extent, in_pieces, largest_piece
 from ttport.common.precision import ACCURATE, TERM_BITS, Precision
-from ttport.common.tensors import TILE, Device, Tensor, api, as_array, cast, concat, crop, on_host, tiled
+from ttport.common.tensors import TILE, Device, Tensor, api, as_array, cast, concat, crop, narrow, on_host, tiled
 from ttport.common.window import Pair, Sizes, Window
 from ttport.rules.errors import BadInputError
 
 _Parameters = tuple[Tensor, Tensor | None]  # the weight and the bias
 _POINTWISE = Window.of(kernel=1, stride=1, padding=0)
-
-
-class _Sharded(FeatureMap):
-    """A result as conv2d left it. No other sharded tensor is sure to fit L1, or to be summed in the same order."""
 
 
 def subsample(x: FeatureMap, stride: Pair) -> FeatureMap:
@@ -38,12 +38,18 @@ def subsample(x: FeatureMap, stride: Pair) -> FeatureMap:
     return FeatureMap.of(crop(x.images(), range(x.batch), range(0, x.height, stride[0]), range(0, x.width, stride[1])))
 
 
-def dense(weight: np.ndarray, groups: int) -> np.ndarray:
-    """Grouped weights as those of one group, with zeros between the groups. The device multiplies them so."""
+def _require_groups(weight: np.ndarray, groups: int) -> None:
     if groups < 1 or len(weight) % groups:
         raise BadInputError(f"{len(weight)} filters do not split into {groups} groups")
-    blocks = scipy.linalg.block_diag(*np.split(weight.reshape(len(weight), -1), groups))
-    return np.reshape(blocks, (len(weight), -1, *weight.shape[2:]))
+
+
+def dense(weight: np.ndarray, groups: int) -> np.ndarray:
+    """Grouped weights as those of one group, with zeros between the groups. The device multiplies them so."""
+    _require_groups(weight, groups)
+    by_group = weight.reshape(groups, -1, *weight.shape[1:])
+    blocks = np.zeros((groups, by_group.shape[1], groups, *weight.shape[1:]), weight.dtype)
+    blocks[range(groups), :, range(groups)] = by_group
+    return blocks.reshape(len(weight), -1, *weight.shape[2:])
 
 
 class ConvOptions(TypedDict, total=False):
@@ -54,6 +60,7 @@ class ConvOptions(TypedDict, total=False):
     dilation: Sizes
     groups: int
     relu: bool
+    activation: activations.Choice
     balanced: bool
 
 
@@ -62,6 +69,9 @@ class Conv2d:
 
     ``padding`` may also be (top, bottom, left, right). The result is tiled. Its relative RMS error is under 0.5% with
     ``ACCURATE``, 0.12% with ``FLOAT32`` and 1.5% with ``FAST``.
+
+    ``activation`` is one of ``activations.NAMES``, or ("leaky_relu", slope). The device multiplies the zeros between
+    groups, so a wide grouped layer runs as several narrow ones.
 
     ``balanced`` is for a first layer with a large kernel and float32 weights. Most such filters cancel a photo's
     brightness, and they still do if they are rounded so as to keep their sums.
@@ -78,30 +88,43 @@ class Conv2d:
         dilation: Sizes = 1,
         groups: int = 1,
         relu: bool = False,
+        activation: activations.Choice = None,
         balanced: bool = False,
         precision: Precision = ACCURATE,
     ) -> None:
         weight = as_array(weight)
         if weight.ndim != 4 or not weight.size:
             raise BadInputError(f"a convolution's weight is [out, in / groups, height, width], not {weight.shape}")
-        self.weight = weight.copy() if groups == 1 else dense(weight, groups)
-        self.out_channels, self.in_channels = int(self.weight.shape[0]), int(self.weight.shape[1])
-        self.window = Window.of(self.weight.shape[2:], stride, padding, dilation)
+        _require_groups(weight, groups)
+        self._grouped_weight, self.groups = weight.copy(), int(groups)
+        self.out_channels, self.in_channels = int(weight.shape[0]), int(weight.shape[1]) * self.groups
+        self.window = Window.of(weight.shape[2:], stride, padding, dilation)
         self.bias = checked_bias(bias, self.out_channels)
         if self.bias is None and not self.window.is_pointwise:
             self.bias = np.zeros(self.out_channels)  # without one, the last block reloads the sum cut to 11 bits
-        self.device, self.precision, self.relu, self.balanced = device, precision, relu, balanced
+        self.device, self.precision, self.balanced = device, precision, balanced
+        self.activation = Activation.of(activation, relu)
 
         grid = device.compute_with_storage_grid_size()
         sliding = _POINTWISE if self.window.is_pointwise else self.window
         self._spread = Spread(sliding, self.in_channels, self.out_channels, precision, (grid.x, grid.y))
         # By the input's channels and layout. Its size does not matter, so a few entries serve every call and trace.
         self._prepared: dict[tuple[int, str], _Parameters] = {}
+        self._on_squares: dict[tuple[int, ...], Conv2d] = {}  # by their side and padding
 
-    def __call__(self, x: FeatureMap) -> FeatureMap:
+    @functools.cached_property
+    def weight(self) -> np.ndarray:
+        """Dense."""
+        return self._grouped_weight if self.groups == 1 else dense(self._grouped_weight, self.groups)
+
+    def __call__(self, x: FeatureMap | Folded) -> FeatureMap:
         if x.channels != self.in_channels:
             raise BadInputError(f"this convolution takes {self.in_channels} channels, not {x.channels}")
         whole = Extent(x.batch, *self.window.output_size(x))
+        if isinstance(x, Folded):
+            return self._of_folded(x, whole)
+        if self._runs:
+            return self._in_runs(x)
         if self.window.is_pointwise:
             return self._pointwise(subsample(x, self.window.stride), whole)  # a strided conv2d reshards for minutes
         if self.window.has_empty_patches or not self._spread.fits(SMALLEST_PIECE):
@@ -111,16 +134,56 @@ class Conv2d:
             return result
         return result.holding(cast(result.stored, self.precision.activations))
 
+    def _like(self, weight: np.ndarray, bias: np.ndarray | None, **window: Unpack[ConvOptions]) -> "Conv2d":
+        options: ConvOptions = {"activation": self.activation, "balanced": self.balanced, **window}
+        return Conv2d(self.device, weight, bias, precision=self.precision, **options)
+
+    def _of_folded(self, x: Folded, whole: Extent) -> FeatureMap:
+        padding = folded_padding(self.window, x)
+        key = x.side, *padding
+        if key not in self._on_squares:
+            layer = self._like(folded_weight(self.weight, self.window, x.side), self.bias, padding=padding)
+            layer._spread = dataclasses.replace(layer._spread, is_first=True)
+            self._on_squares.setdefault(key, layer)
+        result = self._on_squares[key](x.squares)
+        if tuple(result[1:]) == whole:
+            return result
+        return FeatureMap(tiled(FeatureMap.of(crop(result.images(), *map(range, whole))).stored), *whole)
+
+    @functools.cached_property
+    def _runs(self) -> "list[Conv2d]":
+        """A layer for each run of groups, or none if it is quicker to multiply all the zeros."""
+        step = groups_in_a_run(self.window, self.in_channels, self.out_channels, self.groups, self.precision)
+        if step >= self.groups:
+            return []
+        window, filters, runs = self.window, self.out_channels // self.groups, []
+        for first in range(0, self.groups, step):
+            own = slice(first * filters, (first + step) * filters)
+            weight = dense(self._grouped_weight[own], min(step, self.groups - first))
+            bias = None if self.bias is None else self.bias[own]
+            runs.append(
+                self._like(weight, bias, stride=window.stride, padding=window.padding, dilation=window.dilation)
+            )
+        return runs
+
+    def _in_runs(self, x: FeatureMap) -> FeatureMap:
+        rows, first, results = tiled(x.flat), 0, []
+        for run in self._runs:
+            result = run(x.holding(narrow(rows, -1, first, run.in_channels)))
+            results.append(result.holding(result.flat))
+            first += run.in_channels
+        return results[0].holding(concat([result.stored for result in results], -1))
+
     def _continues_in_l1(self, x: FeatureMap, whole: Extent) -> bool:
         """Whether conv2d can take the last one's result where it lies. The new result then has the same cores."""
         grows = whole.tiles > Extent(x.batch, x.height, x.width).tiles
         narrow = self._spread.parts == 1
-        return isinstance(x, _Sharded) and narrow and not grows and self._spread.fits(whole, sharded=True)
+        return isinstance(x, Sharded) and narrow and not grows and self._spread.fits(whole, sharded=True)
 
     def _pointwise(self, x: FeatureMap, whole: Extent) -> FeatureMap:
         same_bits = self.precision.weights not in BLOCK_FORMATS  # conv2d would give the bias that format too
         if same_bits and memory.uses_l1() and self._continues_in_l1(x, whole):
-            return _Sharded(self._convolve(x, _POINTWISE), *whole)
+            return Sharded(self._convolve(x, _POINTWISE), *whole)
         return x.holding(self._linear(x.flat))
 
     @functools.cached_property
@@ -128,7 +191,7 @@ class Conv2d:
         """The layer as a product with the rows of ``_patches``."""
         weight = self.weight if self.window.is_pointwise else self._weight_for(self._whole_tiles)
         by_tap = weight.transpose(0, 2, 3, 1).reshape(self.out_channels, -1)
-        return Linear(self.device, by_tap, self.bias, relu=self.relu, precision=self.precision)
+        return Linear(self.device, by_tap, self.bias, activation=self.activation, precision=self.precision)
 
     @property
     def _whole_tiles(self) -> int:
@@ -155,7 +218,7 @@ class Conv2d:
     def _sliding(self, x: FeatureMap, whole: Extent) -> FeatureMap:
         spread = self._spread
         if memory.uses_l1() and self._continues_in_l1(x, whole):
-            return _Sharded(self._convolve(x, self.window), *whole)
+            return Sharded(self._convolve(x, self.window), *whole)
         x = x.holding(x.flat)
         is_tiled = x.stored.layout == api(x.stored).TILE_LAYOUT
         piece = largest_piece(whole, functools.partial(spread.fits, tiled=is_tiled))
@@ -167,7 +230,7 @@ class Conv2d:
             return in_pieces(x, self.window, piece, self._convolve_piece)
         result = self._convolve(x, self.window)
         if spread.parts == 1 and memory.uses_l1():
-            return _Sharded(result, *whole)
+            return Sharded(result, *whole)
         return FeatureMap(memory.interleaved(result), *whole)
 
     def _convolve_piece(self, x: FeatureMap, window: Window) -> Tensor:
@@ -206,7 +269,7 @@ class Conv2d:
         )
         result, prepared = returned
         self._prepared.setdefault(key, prepared)  # a trace may hold the first, if two threads get here
-        return result
+        return self.activation.finish(result) if self.activation else result
 
     def _weight_for(self, channels: int) -> np.ndarray:
         return np.pad(self.weight, [(0, 0), (0, channels - self.in_channels), (0, 0), (0, 0)])
@@ -223,7 +286,7 @@ class Conv2d:
         spread = self._spread
         config = ttnn.Conv2dConfig(
             weights_dtype=getattr(ttnn, self.precision.weights),
-            activation=ttnn.UnaryWithParam(ttnn.UnaryOpType.RELU) if self.relu else None,
+            activation=self.activation and self.activation.fused(ttnn),
             shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
             act_block_h_override=spread.block_tiles(extent) * TILE,
             config_tensors_in_dram=True,  # in L1 they pile up with every new image size

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ttport.common.memory import RESERVE
+from ttport.common.memory import RESERVE, uses_l1
 from ttport.common.padding import ceil_to_nearest
 from ttport.common.pieces import CorePixels, Extent
 from ttport.common.precision import Precision
@@ -11,6 +11,8 @@ from ttport.common.tensors import TILE
 from ttport.common.window import Window
 
 _WEIGHT_BYTES_PER_CORE = 200_000  # for one row of the kernel; ttnn may hold all its rows
+_ALL_OF_L1 = 1_300_000
+_BYTES_WORTH_A_RUN = 400_000  # of weights: a core receives so many in the time that a run's five ops take to start
 _MOST_PARTS = 8  # every board has this many columns of cores, so all of them sum in one order
 _BLOCK_TILES = 4  # the most tiles of pixels that a core works on at once
 _VALUE_BYTES = 4  # every input counts as float32, which errs on the safe side
@@ -27,6 +29,7 @@ class Spread:
     out_channels: int
     precision: Precision
     grid: tuple[int, int]  # columns and rows of cores
+    is_first: bool = False  # of its network, so that nothing else is in L1 yet
 
     @property
     def _weight_bytes(self) -> int:
@@ -90,4 +93,16 @@ class Spread:
         shard = pixels.inputs * inputs * _VALUE_BYTES
         halo = 0 if self.window.is_pointwise else pixels.with_halo * inputs * _VALUE_BYTES
         # ttnn frees a shard of its own making once it has the halo, but not its caller's.
-        return halo + (shard + working if sharded else max(shard, working)) <= RESERVE
+        needed = halo + (shard + working if sharded else max(shard, working))
+        return needed <= (_ALL_OF_L1 if self.is_first and uses_l1() else RESERVE)
+
+
+def groups_in_a_run(window: Window, in_channels: int, out_channels: int, groups: int, precision: Precision) -> int:
+    """How many of a layer's groups to multiply as one dense layer. Each such run is whole tiles wide.
+
+    More runs have fewer zeros among their weights, and more ops. The sum of both costs is least at a square root.
+    """
+    dense_bytes = math.prod(window.kernel) * in_channels * out_channels * (4 if precision.weights == "float32" else 2)
+    runs = max(round(math.sqrt(dense_bytes / _BYTES_WORTH_A_RUN)), 1)
+    whole_tiles = math.lcm(*(TILE // math.gcd(TILE, channels // groups) for channels in (in_channels, out_channels)))
+    return ceil_to_nearest(math.ceil(groups / runs), whole_tiles)

@@ -39,10 +39,11 @@ Shapes = Sequence[Sequence[int]]  # each level's height and width
 class _Sampling:
     """The core for one pyramid. A query's points lie side by side, by head, then level, then point."""
 
-    def __init__(self, device: Device, batch: int, shapes: Shapes, heads: int, points: int) -> None:
+    def __init__(self, device: Device, batch: int, shapes: Shapes, heads: int, points: int | Sequence[int]) -> None:
         sizes = np.array(shapes)
         pixels = sizes.prod(1)
-        head, level, _ = np.indices((heads, len(sizes), points)).reshape(3, -1)
+        levels = np.arange(len(sizes)).repeat(points)
+        head, level = np.arange(heads).repeat(len(levels)), np.tile(levels, heads)
         first = (np.arange(batch).reshape(-1, 1, 1, 1) * pixels.sum() + (pixels.cumsum() - pixels)[level]) * heads
         self.taps = Taps(device, sizes[level, 0], sizes[level, 1], first + head, step=heads)
         self.height, self.width = (upload(side[None, None, None], device, "float32") for side in sizes[level].T)
@@ -59,6 +60,25 @@ class _Sampling:
         own = ttnn.multiply(self.own_taps, shares, memory_config=place(shares))
         by_head = matmul(own, ttnn.reshape(taps, (batch, queries, -1, table.shape[-1])), precision=precision)
         return ttnn.reshape(by_head, (batch, 1, queries, -1))
+
+
+class DeformableSampler:
+    """The core for one image, with each level's own number of ``points``. Calls make no transfer."""
+
+    def __init__(
+        self, device: Device, shapes: Shapes, heads: int, points: Sequence[int], precision: Precision = ACCURATE
+    ) -> None:
+        self._sampling, self.precision = _Sampling(device, 1, _levels(shapes), heads, points), precision
+
+    def __call__(self, value: Tensor, x: Tensor, y: Tensor, weights: Tensor) -> Tensor:
+        """From ``[1, 1, pixels, heads * width]``, and ``[1, 1, queries, heads * all points]`` of the others.
+
+        ``x`` and ``y`` are float32 from -1 to 1, as ``grid_sample`` takes them without ``align_corners``.
+        """
+        sampling = self._sampling
+        columns = (require_float32(x) + 1.0) * sampling.width * 0.5 - 0.5
+        lines = (require_float32(y) + 1.0) * sampling.height * 0.5 - 0.5
+        return sampling(value, columns, lines, cast(weights, "float32"), self.precision)
 
 
 def _levels(spatial_shapes: Shapes) -> Shapes:

@@ -5,12 +5,13 @@ import gc
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ttport.common import memory
 from ttport.common.feature_map import FeatureMap
+from ttport.common.folding import Folded, fold_on_host
 from ttport.common.formats import BLOCK_FORMATS, format_name, storable
 from ttport.common.tensors import as_array
 from ttport.rules.errors import BadInputError
@@ -30,10 +31,17 @@ def turn_on(device: Device) -> threading.RLock:
         return _turns[id(device)]
 
 
+class InputForm(Protocol):
+    """A port. It may have an ``input_fold`` too."""
+
+    @property
+    def input_dtype(self) -> str: ...
+
+
 class Inputs(NamedTuple):
     """A model's arguments, on the host or on the device."""
 
-    images: FeatureMap
+    images: FeatureMap | Folded
     others: dict[str, Tensor]
 
     @property
@@ -49,8 +57,9 @@ class Inputs(NamedTuple):
 class Executor:
     """Runs a model with its results in L1 or, once ttnn has found that too tight, in DRAM. The bits are the same."""
 
-    def __init__(self, model: Model, device: Device, input_dtype: str, in_dram: bool = False) -> None:
-        self.model, self.device, self.input_dtype, self.in_dram = model, device, format_name(input_dtype), in_dram
+    def __init__(self, model: Model, device: Device, form: InputForm, in_dram: bool = False) -> None:
+        self.model, self.device, self.in_dram = model, device, in_dram
+        self.input_dtype, self.fold = format_name(form.input_dtype), getattr(form, "input_fold", 1)
 
     def on_host(self, arrays: Mapping[str, np.ndarray], shares: int = 1) -> Inputs:
         """A mesh's chips each get one of the equal ``shares`` of the batch, or all a copy if there is one share."""
@@ -58,6 +67,9 @@ class Executor:
         if pixels.ndim != 4 or not pixels.size:
             shape = list(pixels.shape)
             raise BadInputError(f"images must be [batch, height, width, channels], with none of them 0, not {shape}")
+        size = pixels.shape[1:3]
+        if self.fold > 1:
+            pixels = fold_on_host(pixels, self.fold)
         batch, height, width, channels = pixels.shape
         ttnn = api(self.device)
         mapper = ttnn.ShardTensorToMesh(self.device, dim=0) if shares > 1 else None
@@ -68,7 +80,8 @@ class Executor:
 
         rows = converted(pixels.reshape(shares, 1, -1, channels), self.input_dtype, self.input_dtype in BLOCK_FORMATS)
         others = {name: converted(array, "float32", tiled=True) for name, array in arrays.items() if name != PIXELS}
-        return Inputs(FeatureMap(rows, batch // shares, height, width), others)
+        images = FeatureMap(rows, batch // shares, height, width)
+        return Inputs(Folded(images, self.fold, *size) if self.fold > 1 else images, others)
 
     def upload(self, pixels: np.ndarray) -> Inputs:
         """For a model that takes the images alone."""

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ttport.common.formats import BLOCK_FORMATS, Named, format_name
 from ttport.common.memory import interleaved
-from ttport.common.tensors import Device, Tensor, api, as_array, download, row_major, upload
+from ttport.common.tensors import Device, Tensor, api, as_array, download, row_major, tiled, upload
 from ttport.rules.errors import BadInputError
 
 
@@ -43,6 +43,19 @@ class FeatureMap(NamedTuple):
         return _reshaped(self.stored, 1, 1, self.batch * self.height * self.width, self.channels)
 
     @property
+    def rows(self) -> Tensor:
+        """As ``tensor``, in tiles."""
+        return tiled(self.tensor)
+
+    @property
+    def tiles(self) -> Tensor:
+        """For an op on each value alone, whose result goes to ``with_tiles``. It is sharded if the map is."""
+        return tiled(self.flat)
+
+    def with_tiles(self, tiles: Tensor) -> "FeatureMap":
+        return self._replace(stored=tiles)
+
+    @property
     def channels(self) -> int:
         return int(self.stored.shape[-1])
 
@@ -57,6 +70,18 @@ class FeatureMap(NamedTuple):
     def holding(self, tensor: Tensor) -> "FeatureMap":
         """The same pixels with other channels, in the shape of ``tensor`` or of ``flat``."""
         return FeatureMap(tensor, self.batch, self.height, self.width)
+
+
+class Sharded(FeatureMap):
+    """A result as conv2d left it. No other sharded tensor is sure to fit L1, or to be summed in the same order."""
+
+    @property
+    def tiles(self) -> Tensor:
+        return self.stored
+
+    def has_the_shards_of(self, other: "Sharded") -> bool:
+        """Maps of one size may still lie on other cores, if one of them came from a larger map."""
+        return self.stored.dtype == other.stored.dtype and self.stored.memory_config() == other.stored.memory_config()
 
 
 MapOrTensor = TypeVar("MapOrTensor", FeatureMap, Tensor)  # a layer gives back the one that it got

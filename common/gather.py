@@ -17,10 +17,12 @@ from ttport.common.tensors import (
     api,
     as_array,
     cast,
+    concat,
     device_of,
     empty,
     is_device_tensor,
     is_empty,
+    narrow,
     row_major,
     same_kind,
     tiled,
@@ -118,3 +120,12 @@ def rows(table: Tensor, index: Tensor) -> Tensor:
     parts = _in_three_parts_unbounded(tiled(table))
     low, middle, high = (cast(rows(cast(part, "bfloat16"), index), "float32") for part in parts)
     return low + middle + high
+
+
+def rows_of_each(tables: Tensor, index: Tensor) -> Tensor:
+    """``[batch, 1, k, C]``: each image's rows of ``[batch, 1, N, C]``, at its whole float32 ``[batch, 1, 1, k]``."""
+    ttnn, (batch, _, count, width) = api(tables), tables.shape
+    if batch > 1:
+        index = concat([narrow(index, 0, image, 1) + float(image * count) for image in range(batch)], 0)
+    places = ttnn.reshape(row_major(cast(index, "uint32")), (batch, -1))
+    return ttnn.reshape(rows(tables, places), (batch, 1, -1, width))

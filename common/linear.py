@@ -8,10 +8,17 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ttport.common.memory import place
+from ttport.common import activations
+from ttport.common.activations import Activation
+from ttport.common.kinds import TtnnConfig
+from ttport.common.memory import RESERVE, place
 from ttport.common.precision import ACCURATE, TERM_BITS, Precision
-from ttport.common.tensors import Device, Tensor, api, as_array, device_of, empty, is_empty, tiled, upload
+from ttport.common.tensors import TILE, Device, Tensor, api, as_array, device_of, empty, is_empty, tiled, upload
 from ttport.rules.errors import BadInputError
+
+_TILES_IN_L1 = RESERVE // (4 * TILE * TILE)  # of float32
+_LONGEST_BLOCK = 24
+_ACCUMULATOR_TILES = 4
 
 
 def upload_row(values: ArrayLike, device: Device, precision: Precision, cuts: int = 0) -> Tensor:
@@ -37,6 +44,7 @@ def require_channels(x: Tensor, channels: int) -> None:
 class Linear:
     """``x @ weight.T + bias``, with ``weight`` as torch stores it: ``[out, in]``.
 
+    ``activation`` is one of ``activations.NAMES``, or ("leaky_relu", slope).
     The relative RMS error is under 0.5% with ``ACCURATE``, 0.12% with ``FLOAT32`` and 1.5% with ``FAST``.
     """
 
@@ -47,6 +55,7 @@ class Linear:
         bias: ArrayLike | None = None,
         *,
         relu: bool = False,
+        activation: activations.Choice = None,
         precision: Precision = ACCURATE,
     ) -> None:
         weight = as_array(weight)
@@ -55,7 +64,7 @@ class Linear:
         bias = checked_bias(bias, len(weight))
         self.weight = upload(precision.multiplier(weight, has_bias=bias is not None).T, device, precision.weights)
         self.bias = None if bias is None else upload_row(bias, device, precision)
-        self.relu, self.precision = relu, precision
+        self.activation, self.precision = Activation.of(activation, relu), precision
 
     def __call__(self, x: Tensor) -> Tensor:
         inputs, outputs = self.weight.shape
@@ -65,15 +74,16 @@ class Linear:
             return empty(x, shape, self.precision.activations)
         if len(shape) == 1:  # ttnn would give it the bias's two dimensions
             return ttnn.reshape(self(ttnn.reshape(tiled(x), (1, inputs))), shape)
-        return ttnn.linear(
+        result = ttnn.linear(
             tiled(x),
             self.weight,
             bias=self.bias,
-            activation="relu" if self.relu else None,
-            # Without it, ttnn runs the ReLU as a second op, and in L1 the bias too, which changes the bits.
-            core_grid=device_of(x).core_grid if self.relu or self.bias is not None else None,
+            activation=self.activation and self.activation.fused(ttnn),
+            # Without it, ttnn runs the activation as a second op, and in L1 the bias too, which changes the bits.
+            core_grid=device_of(x).core_grid,
             **_pinned(x, shape, self.precision),
         )
+        return self.activation.finish(result) if self.activation else result
 
 
 def matmul(
@@ -85,7 +95,39 @@ def matmul(
     if 0 in (*batch, rows, columns):
         return empty(a, (*batch, rows, columns), precision.activations)
     settings = _pinned(a, (math.prod(batch), rows, columns), precision, reserve)
+    if math.prod(batch) > 1 and tuple(a.shape)[:-2] == tuple(b.shape)[:-2]:
+        settings["program_config"] = _by_rows(a, math.prod(batch), columns)
     return api(a).matmul(tiled(a), tiled(b), transpose_b=transpose_b, **settings)
+
+
+def _by_rows(a: Tensor, batch: int, columns: int) -> TtnnConfig | None:
+    """Each core takes some rows of one product, or whole products. ttnn would work through the batch on a few cores.
+
+    None if that does not fit L1.
+    """
+    grid = device_of(a).compute_with_storage_grid_size()
+    height, inner, width = (math.ceil(size / TILE) for size in (a.shape[-2], a.shape[-1], columns))
+    # A core that has several parts of a matrix would step through them as if they were whole ones.
+    rows = min((n for n in _divisors(height) if batch * height // n <= grid.x * grid.y), default=height)
+
+    def tiles_in_l1(block: int) -> int:
+        return 2 * block * (rows + width) + 2 * rows * width  # two blocks of each operand, the sums and the result
+
+    blocks = [n for n in _divisors(inner) if n <= _LONGEST_BLOCK and tiles_in_l1(n) <= _TILES_IN_L1]
+    if not blocks:
+        return None
+    return api(a).MatmulMultiCoreReuseProgramConfig(
+        compute_with_storage_grid_size=(grid.x, grid.y),
+        in0_block_w=max(blocks),
+        out_subblock_h=1,
+        out_subblock_w=max(n for n in _divisors(width) if n <= _ACCUMULATOR_TILES),
+        per_core_M=rows,
+        per_core_N=width,
+    )
+
+
+def _divisors(number: int) -> list[int]:
+    return [n for n in range(1, number + 1) if number % n == 0]
 
 
 def _pinned(x: Tensor, shape: tuple[int, ...], precision: Precision, reserve: int = 0) -> dict[str, object]:

@@ -1,11 +1,17 @@
 """C9: pooling."""
 
+import dataclasses
+
+import numpy as np
+
+from ttport.common.conv import Conv2d
 from ttport.common.feature_map import FeatureMap
 from ttport.common.formats import format_name
 from ttport.common.memory import RESERVE, interleaved, place
 from ttport.common.padding import ceil_to_nearest
 from ttport.common.pieces import SMALLEST_PIECE, CorePixels, Extent, in_pieces, largest_piece
-from ttport.common.tensors import Tensor, api, concat_rows, crop, device_of, tiled
+from ttport.common.precision import ACCURATE, Precision
+from ttport.common.tensors import Tensor, api, concat_rows, crop, device_of, tiled, upload
 from ttport.common.window import Axis, Sizes, Window
 from ttport.rules.errors import BadInputError
 
@@ -14,14 +20,82 @@ _VALUE_BYTES = 2
 _BUFFER_BYTES = 100_000  # the kernel's own, which hold a few tiles
 
 
-def max_pool2d(x: FeatureMap, kernel: Sizes, stride: Sizes, padding: Sizes = 0) -> FeatureMap:
+def _window(x: FeatureMap, kernel: Sizes, stride: Sizes, padding: Sizes, ceil_mode: bool) -> Window:
+    window = Window.of(kernel, stride, padding)
+    if any(max(axis.before, axis.after) > axis.kernel // 2 for axis in (window.rows, window.columns)):
+        raise BadInputError(f"a padding of {padding} is over half the kernel, {kernel}")
+    return window.reaching_the_edges(x) if ceil_mode else window
+
+
+def global_avg_pool(x: FeatureMap) -> FeatureMap:
+    """Each image's mean, as a map of one pixel. The relative RMS error is under 0.5%, and in float32 0.12%."""
+    ttnn = api(x.stored)
+    means = ttnn.mean(tiled(x.tensor), -2, keepdim=True, compute_kernel_config=ACCURATE.compute_config(ttnn))
+    return FeatureMap(means, x.batch, 1, 1)
+
+
+class AvgPool2d:
+    """As torch's, by a depthwise convolution, with ``Conv2d``'s errors. ttnn's own op takes no float32.
+
+    The first call with a shape uploads its constants; later ones make no transfer.
+    """
+
+    def __init__(
+        self,
+        kernel: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        *,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        precision: Precision = ACCURATE,
+    ) -> None:
+        self.sizes = kernel, kernel if stride is None else stride, padding
+        self.ceil_mode, self.count_include_pad = ceil_mode, count_include_pad
+        self.precision = dataclasses.replace(precision, weights="bfloat16", fidelity="HiFi3")  # they are all 1
+        self._built: dict[tuple[object, ...], tuple[Conv2d, Tensor | float]] = {}
+
+    def __call__(self, x: FeatureMap) -> FeatureMap:
+        key = device_of(x.stored), x.height, x.width, x.channels
+        if key not in self._built:
+            self._built.setdefault(key, self._build(x))
+        total, factors = self._built[key]
+        sums = total(x)
+        return sums.holding(sums.tensor * factors)
+
+    def _build(self, x: FeatureMap) -> tuple[Conv2d, Tensor | float]:
+        device = device_of(x.stored)
+        given, window = _window(x, *self.sizes, ceil_mode=False), _window(x, *self.sizes, self.ceil_mode)
+        total = Conv2d(
+            device,
+            np.ones((x.channels, 1, *window.kernel), np.float32),
+            stride=window.stride,
+            padding=window.padding,
+            groups=x.channels,
+            precision=self.precision,
+        )
+        height, width = window.output_size(x)
+        counts = np.outer(self._counts(given.rows, x.height, height), self._counts(given.columns, x.width, width))
+        factors = self.precision.growth(cuts=2) / counts
+        if np.ptp(factors) == 0:
+            return total, float(factors[0, 0])
+        return total, upload(
+            factors.reshape(1, 1, -1, 1), device, "float32" if self.precision.activations == "float32" else "bfloat16"
+        )
+
+    def _counts(self, axis: Axis, size: int, outputs: int) -> np.ndarray:
+        """How many pixels of each window count, along one axis."""
+        starts = np.arange(outputs) * axis.stride - axis.before
+        first, stop = (-axis.before, size + axis.after) if self.count_include_pad else (0, size)
+        return np.asarray(np.minimum(starts + axis.kernel, stop) - np.maximum(starts, first))
+
+
+def max_pool2d(x: FeatureMap, kernel: Sizes, stride: Sizes, padding: Sizes = 0, ceil_mode: bool = False) -> FeatureMap:
     """As torch's, and exact in bfloat16 and float32. The result is tiled.
 
     ``padding`` may also be (top, bottom, left, right). No side's may exceed half the kernel.
     """
-    window = Window.of(kernel, stride, padding)
-    if any(max(axis.before, axis.after) > axis.kernel // 2 for axis in (window.rows, window.columns)):
-        raise BadInputError(f"a padding of {padding} is over half the kernel, {kernel}")
+    window = _window(x, kernel, stride, padding, ceil_mode)
     whole = Extent(x.batch, *window.output_size(x))
     grid = device_of(x.stored).core_grid
     cores = grid.x * grid.y
@@ -30,7 +104,8 @@ def max_pool2d(x: FeatureMap, kernel: Sizes, stride: Sizes, padding: Sizes = 0) 
         held = sum(CorePixels.of(window, extent, cores)) * ceil_to_nearest(x.channels) * _VALUE_BYTES
         return held + _BUFFER_BYTES <= RESERVE
 
-    if format_name(x.stored.dtype) not in _TTNN_FORMATS or not (fits(whole) or fits(SMALLEST_PIECE)):
+    is_overhanging = any(axis.after > axis.kernel // 2 for axis in (window.rows, window.columns))
+    if format_name(x.stored.dtype) not in _TTNN_FORMATS or is_overhanging or not (fits(whole) or fits(SMALLEST_PIECE)):
         return _by_comparing(x, window)
     if fits(whole):
         return FeatureMap(_by_ttnn(x, window), *whole)

@@ -86,7 +86,7 @@ class Precision:
         return "float32" if self.weights == "float32" else "bfloat16"
 
     @property
-    def _reads_short_operands(self) -> bool:
+    def reads_short_operands(self) -> bool:
         return self.fidelity in ("LoFi", "HiFi2")
 
     def growth(self, cuts: int, products: int = 0) -> float:
@@ -97,7 +97,7 @@ class Precision:
         wide = self.activations == "float32"
         lost_in_cuts = cuts * _LOSS_PER_CUT if wide else 0.0
         operand_bits = TERM_BITS if wide else _FORMAT_BITS["bfloat16"]
-        lost_in_a_product = _truncation_loss(operand_bits, _SHORT_LEFT_BITS) if self._reads_short_operands else 0.0
+        lost_in_a_product = _truncation_loss(operand_bits, _SHORT_LEFT_BITS) if self.reads_short_operands else 0.0
         return 1 + lost_in_cuts + products * lost_in_a_product
 
     def prepared(self, weights: np.ndarray, cuts: int = 0, bits: int = _RIGHT_BITS) -> np.ndarray:
@@ -109,7 +109,7 @@ class Precision:
         """
         is_operand = bits == _RIGHT_BITS
         is_float32 = self.weights == "float32"
-        if not (is_float32 or (is_operand and self._reads_short_operands)):
+        if not (is_float32 or (is_operand and self.reads_short_operands)):
             return weights
         grown = np.multiply(weights, self.growth(cuts, products=1 if is_operand else 0), dtype=np.float32)
         if is_operand and self.fidelity == "LoFi":
@@ -139,6 +139,7 @@ class Precision:
 ACCURATE = Precision()
 FLOAT32 = Precision(weights="float32", activations="float32")
 FAST = Precision("HiFi2", weights="bfloat8_b")
+COUNTING = Precision("LoFi", activations="float32")  # zeros and ones need one phase, and their sums are exact
 
 
 @dataclass(frozen=True)

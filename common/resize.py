@@ -11,6 +11,7 @@ from ttport.common.boxes import halves
 from ttport.common.feature_map import FeatureMap, MapOrTensor
 from ttport.common.gather import rows
 from ttport.common.grid_sample import FixedSampler, resize_pixel_coords
+from ttport.common.memory import place
 from ttport.common.tensors import Device, Tensor, api, device_of, row_major, upload
 from ttport.common.window import Pair, Sizes, pair
 from ttport.rules.errors import BadInputError
@@ -116,6 +117,9 @@ class Resize2d:
         moving = [(axis, at) for axis, at in ((1, y), (2, x)) if not np.array_equal(at, np.arange(size[axis - 1]))]
         if not moving:
             return []
+        factors = len(y) // size[0], len(x) // size[1]
+        if all(np.array_equal(at, np.arange(n).repeat(k)) for at, n, k in zip((y, x), size, factors, strict=True)):
+            return [lambda images: api(images).upsample(images, list(factors), memory_config=place(images, copies=8))]
         if dtype == "float32":
             shapes = {1: shape, 2: (batch, len(y), size[1], channels)}  # the height changes first
             return [_Lines(device, shapes[axis], axis, pixels) for axis, pixels in moving]

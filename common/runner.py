@@ -63,7 +63,7 @@ class Runner:
         self.port, self.device, self.traced, self.queues = port, device, traced, queues
         self._ttnn, self._turn = api(device), turn_on(device)
         with self._turn:
-            self._executor: Executor | None = Executor(port.build(device), device, port.input_dtype, in_dram)
+            self._executor: Executor | None = Executor(port.build(device), device, port, in_dram)
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._inputs: list[Inputs] = []  # a set for each queue: the model reads the first, and uploads land in the last
         self._outputs: dict[str, Tensor] = {}

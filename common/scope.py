@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from ttport.common import activations
+from ttport.common.activations import Activation
 from ttport.common.attention import MultiHeadAttention
 from ttport.common.conv import Conv2d, ConvOptions
+from ttport.common.conv_transpose import ConvTranspose2d
 from ttport.common.deformable_attention import DeformableAttention
 from ttport.common.feature_map import FeatureMap
 from ttport.common.linear import Linear
-from ttport.common.norm import LayerNorm, PreciseLayerNorm
+from ttport.common.maps import SqueezeExcitation
+from ttport.common.norm import GroupNorm, LayerNorm, PreciseLayerNorm
 from ttport.common.precision import Plan, Precision
-from ttport.common.tensors import Device, Tensor
+from ttport.common.tensors import Device, Tensor, upload
 from ttport.common.weights import fold_batch_norm
+from ttport.common.window import Sizes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -32,7 +37,7 @@ class Layer(NamedTuple):
 
     name: str
     module: str  # the one whose output it is: a batch norm, where one is folded in
-    relu: bool = False  # whether a ReLU is fused in after that module
+    activation: Activation | None = None  # that is fused in after that module
 
 
 Observer = Callable[[str, Stage], None]  # gets a stage's name and its value, as the model runs
@@ -49,7 +54,7 @@ class Scope:
     inspector: Inspector | None = None
 
     def __truediv__(self, child: str | int) -> "Scope":
-        return dataclasses.replace(self, name=f"{self.name}.{child}".lstrip("."))
+        return dataclasses.replace(self, name=f"{self.name}.{child}".strip("."))
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.weights[(self / name).name]
@@ -77,22 +82,65 @@ class Scope:
             self.inspector(Layer(self.name, self.name), value)
         return value
 
-    def _inspected(self, built: Built, module: str | None = None, relu: bool = False) -> Built:
+    def _inspected(self, built: Built, module: str | None = None) -> Built:
         if not self.inspector:
             return built
-        return cast(Built, _Inspected(built, Layer(self.name, module or self.name, relu), self.inspector))
+        layer = Layer(self.name, module or self.name, getattr(built, "activation", None))
+        return cast(Built, _Inspected(built, layer, self.inspector))
 
     def parameters(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self["weight"], self.weights.get(f"{self.name}.bias")
 
-    def linear(self, relu: bool = False) -> Linear:
-        return self._inspected(Linear(self.device, *self.parameters(), relu=relu, precision=self.precision), relu=relu)
+    def linear(self, relu: bool = False, *, activation: activations.Choice = None) -> Linear:
+        built = Linear(self.device, *self.parameters(), relu=relu, activation=activation, precision=self.precision)
+        return self._inspected(built)
 
     def conv(self, norm: "Scope | None" = None, *, epsilon: float = 1e-5, **options: "Unpack[ConvOptions]") -> Conv2d:
         """With the batch norm that follows it folded in. No checkpoint holds that norm's ``epsilon``."""
         parameters = fold_batch_norm(self.weights, self.name, norm.name, epsilon) if norm else self.parameters()
         built = Conv2d(self.device, *parameters, precision=self.precision, **options)
-        return self._inspected(built, norm.name if norm else None, built.relu)
+        return self._inspected(built, norm.name if norm else None)
+
+    def depthwise(self, norm: "Scope | None" = None, **options: "Unpack[ConvOptions]") -> Conv2d:
+        """``conv`` with a group for each filter."""
+        options["groups"] = len(self["weight"])
+        return self.conv(norm, **options)
+
+    def conv_transpose(
+        self,
+        *,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        activation: activations.Choice = None,
+    ) -> ConvTranspose2d:
+        built = ConvTranspose2d(
+            self.device,
+            *self.parameters(),
+            stride=stride,
+            padding=padding,
+            output_padding=output_padding,
+            groups=groups,
+            activation=activation,
+            precision=self.precision,
+        )
+        return self._inspected(built)
+
+    def group_norm(self, groups: int, epsilon: float = 1e-5) -> GroupNorm:
+        return self._inspected(GroupNorm(self.device, self["weight"], self["bias"], groups=groups, epsilon=epsilon))
+
+    def squeeze_excitation(
+        self, activation: activations.Choice = "relu", gate: activations.Choice = "sigmoid"
+    ) -> SqueezeExcitation:
+        """From the layers ``fc1`` and ``fc2``, as torchvision names them."""
+        fc1, fc2 = (self / "fc1").parameters(), (self / "fc2").parameters()
+        built = SqueezeExcitation(self.device, fc1, fc2, activation=activation, gate=gate, precision=self.precision)
+        return self._inspected(built)
+
+    def constant(self, name: str, dtype: str = "float32") -> Tensor:
+        """One of the weights, on the device."""
+        return upload(self[name], self.device, dtype)
 
     def layer_norm(self, epsilon: float = 1e-5) -> LayerNorm:
         return self._inspected(

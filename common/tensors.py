@@ -172,12 +172,20 @@ def _joined_shape(tensors: Sequence[Tensor], dim: int) -> list[int]:
     return shape
 
 
+def in_one_format(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Tiled, and widened if their float formats differ."""
+    formats = {format_name(x.dtype) for x in tensors}
+    if len(formats) == 1 or not formats.issubset(FLOAT_FORMATS):
+        return [tiled(x) for x in tensors]
+    return [cast(tiled(x), "float32" if "float32" in formats else "bfloat16") for x in tensors]
+
+
 def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     """Tiled. float32 rows that end inside a tile are joined as columns, which avoids float32-concat."""
     ttnn, shape = api(tensors[0]), _joined_shape(tensors, dim)
     if 0 in shape:
         return empty(tensors[0], shape, tensors[0].dtype)
-    tensors = [tiled(x) for x in tensors if x.shape[dim]]
+    tensors = in_one_format([x for x in tensors if x.shape[dim]])
     lengths = [x.shape[dim] for x in tensors]
     unaligned = any(length % TILE for length in lengths)
     from_the_end = len(shape) - dim % len(shape)

@@ -2,16 +2,22 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import SupportsIndex
+from dataclasses import dataclass, replace
+from typing import Protocol, SupportsIndex
 
 import numpy as np
 
-from ttport.common.feature_map import FeatureMap
 from ttport.rules.errors import BadInputError
 
 Pair = tuple[int, int]
 Sizes = SupportsIndex | Sequence[SupportsIndex]  # one for both axes, or (height, width)
+
+
+class Images(Protocol):
+    @property
+    def height(self) -> int: ...
+    @property
+    def width(self) -> int: ...
 
 
 def _whole_numbers(value: Sizes, name: str, lowest: int) -> list[int]:
@@ -111,7 +117,17 @@ class Window:
         """Whether some outputs read nothing but padding."""
         return any(max(axis.before, axis.after) >= axis.span for axis in (self.rows, self.columns))
 
-    def output_size(self, x: FeatureMap) -> Pair:
+    def reaching_the_edges(self, x: Images) -> "Window":
+        """With the padding that torch's ``ceil_mode`` adds: a last window must start inside the image."""
+        axes = []
+        for axis, size in ((self.rows, x.height), (self.columns, x.width)):
+            extra = -(axis.before + size + axis.after - axis.span) % axis.stride
+            grown = replace(axis, after=axis.after + extra)
+            starts_inside = (grown.outputs(size) - 1) * axis.stride < axis.before + size
+            axes.append(grown if starts_inside else axis)
+        return Window(*axes)
+
+    def output_size(self, x: Images) -> Pair:
         height, width = self.rows.outputs(x.height), self.columns.outputs(x.width)
         if min(height, width) < 1:
             raise BadInputError(f"an image of {x.height}x{x.width} is smaller than this layer's kernel")

@@ -13,7 +13,7 @@ from ttport.common.linear import matmul
 from ttport.common.memory import place
 from ttport.common.nms.selection import DETAILS, UNUSED, Selection
 from ttport.common.padding import pad
-from ttport.common.precision import Precision
+from ttport.common.precision import COUNTING, Precision
 from ttport.common.tensors import (
     Device,
     Tensor,
@@ -27,11 +27,10 @@ from ttport.common.tensors import (
     tiled,
     upload,
 )
-from ttport.common.topk import TopK, largest_k, top_values
+from ttport.common.topk import TopK, top_values
 from ttport.rules.errors import BadInputError
 
 MAX_CANDIDATES = 2048
-_COUNTING = Precision("LoFi", activations="float32")  # zeros and ones need one phase, and their sums are exact
 
 
 class DeviceNms:
@@ -43,14 +42,11 @@ class DeviceNms:
     def __init__(
         self, device: Device, count: int, iou_threshold: float, max_candidates: int = 512, rounds: int = 8
     ) -> None:
-        if not 0 <= iou_threshold <= 1 or rounds < 1 or not 0 < max_candidates <= MAX_CANDIDATES:
-            raise BadInputError(
-                f"needs an IoU threshold in 0..1, a round or more, and 1 to {MAX_CANDIDATES} candidates"
-            )
+        require_limits(iou_threshold, max_candidates, rounds)
         self.count, self.iou_threshold, self.rounds = int(count), float(iou_threshold), rounds
         if self.count == 0:
             return
-        k = min(max_candidates, largest_k(self.count))
+        k = min(max_candidates, self.count)
         self.top = TopK(device, self.count, k)
         self.better = upload(np.triu(np.ones((1, 1, k, k)), 1), device, "float32")
         self.ones = upload(np.ones((1, 1, 1, k)), device, "float32")
@@ -73,10 +69,7 @@ class DeviceNms:
             details.append(_as_float32(labels))
         picked = self.top.pick(self.top(scores), *details)
         boxes = narrow(picked, 1, 1, 4)
-        # Like torchvision, compare the float32 IoU with the float64 threshold.
-        limit = np.float32(self.iou_threshold)
-        limit = np.nextafter(limit, np.float32(0)) if float(limit) > self.iou_threshold else limit
-        beats = _quotient_above(*overlap_and_union(boxes, boxes), limit)
+        beats = overlapping(boxes, self.iou_threshold)
         if labels is not None:
             classes = narrow(picked, 1, 5, 1)
             beats = beats * ttnn.eq(ttnn.transpose(classes, -2, -1), classes, memory_config=beats.memory_config())
@@ -90,8 +83,8 @@ class DeviceNms:
         self._check(scores, ious, (self.count, self.count))
         ranking, ious = self.top(scores), ttnn.unsqueeze(tiled(ious), 1)
         over = ttnn.gt(ious, self.iou_threshold)
-        columns = matmul(over, ranking.picks, precision=_COUNTING)
-        beats = matmul(ttnn.transpose(ranking.picks, -2, -1), columns, precision=_COUNTING)
+        columns = matmul(over, ranking.picks, precision=COUNTING)
+        beats = matmul(ttnn.transpose(ranking.picks, -2, -1), columns, precision=COUNTING)
         nans = ttnn.sum(cast(ttnn.ne(ious, ious), "float32"), -2, keepdim=True)
         return Selection(self._packed(beats, self.top.pick(ranking), scores, nans), over, self.iou_threshold)
 
@@ -106,7 +99,7 @@ class DeviceNms:
         ranking = self.top(scores)
         pixels = ttnn.reshape(ttnn.gt(tiled(masks), 0.5), (masks.shape[0], 1, self.count, -1))
         best = matmul(ttnn.transpose(ranking.picks, -2, -1), pixels, precision=Precision("LoFi"))
-        overlap = matmul(best, best, transpose_b=True, precision=_COUNTING)
+        overlap = matmul(best, best, transpose_b=True, precision=COUNTING)
         area = top_values(overlap)  # no mask overlaps another by more than its own area
         beats = _quotient_above(overlap, area + ttnn.transpose(area, -2, -1) - overlap, np.float32(self.iou_threshold))
         return Selection(self._packed(beats, self.top.pick(ranking), scores), pixels, self.iou_threshold)
@@ -131,10 +124,7 @@ class DeviceNms:
     def _packed(self, beats: Tensor, indices: Tensor, *of_all: Tensor) -> Tensor:
         """Run the rounds, and lay out the planes that ``selection`` reads."""
         ttnn, batch = api(beats), beats.shape[0]
-        beats = beats * self.better
-        before = kept = for_each_image(self.ones, batch)
-        for _ in range(self.rounds):
-            before, kept = kept, ttnn.eq(matmul(kept, beats, precision=_COUNTING), 0.0)
+        kept, before = settled(beats * self.better, for_each_image(self.ones, batch), self.rounds)
         of_best = ttnn.concat([kept, before, indices], 1)
         if self.top.k < self.count:
             of_best = pad(of_best, (0, 0, 0, self.count - self.top.k), UNUSED)
@@ -146,6 +136,27 @@ class DeviceNms:
 
 def _as_float32(values: Tensor) -> Tensor:
     return cast(tiled(values), "float32")
+
+
+def overlapping(boxes: Tensor, iou_threshold: float) -> Tensor:
+    """For every pair of xyxy planes. Like torchvision, it compares the float32 IoU with the float64 threshold."""
+    limit = np.float32(iou_threshold)
+    if float(limit) > iou_threshold:
+        limit = np.nextafter(limit, np.float32(0))
+    return _quotient_above(*overlap_and_union(boxes, boxes), limit)
+
+
+def settled(beats: Tensor, everyone: Tensor, rounds: int) -> tuple[Tensor, Tensor]:
+    """Who survives the last round, and the one before."""
+    before = kept = everyone
+    for _ in range(rounds):
+        before, kept = kept, api(beats).eq(matmul(kept, beats, precision=COUNTING), 0.0)
+    return kept, before
+
+
+def require_limits(iou_threshold: float, max_candidates: int, rounds: int) -> None:
+    if not 0 <= iou_threshold <= 1 or rounds < 1 or not 0 < max_candidates <= MAX_CANDIDATES:
+        raise BadInputError(f"needs an IoU threshold in 0..1, a round or more, and 1 to {MAX_CANDIDATES} candidates")
 
 
 def _quotient_above(top: Tensor, bottom: Tensor, limit: np.float32) -> Tensor:

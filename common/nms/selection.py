@@ -96,8 +96,7 @@ class _Candidates:
             return False
         if self.boxes is None:
             return True
-        # Every box takes part in the matmul that picks the best, so one that is not finite spoils them all.
-        return bool((np.abs(self.boxes) < _LARGEST).all()) and not _any_below(self.boxes[self.passing], _SMALLEST)
+        return are_in_range(self.boxes, self.passing)
 
     def kept_on_device(self) -> Indices:
         return np.array(self.best[INDEX, self.best[KEPT] != 0], np.int64)
@@ -120,6 +119,11 @@ class _Candidates:
         boxes = None if self.boxes is None else self.boxes[kept]
         labels = None if self.labels is None else self.labels[kept].astype(np.int64)
         return Kept(kept, self.scores[kept], boxes, labels, self.converged, self.overflowed)
+
+
+def are_in_range(values: Floats, passing: Indices | NDArray[np.bool_]) -> bool:
+    """Whether the device's arithmetic is exact for those that pass. One that is not finite spoils them all."""
+    return bool((np.abs(values) < _LARGEST).all()) and not _any_below(values[passing], _SMALLEST)
 
 
 def _any_below(values: Floats, smallest: float) -> bool:

@@ -166,9 +166,8 @@ def test_flags_depend_on_what_passes_the_threshold(device):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("count", "options"), [(2000, {}), (9000, {"max_candidates": 2048})])
-def test_more_boxes_than_the_device_takes_all_come_back(device, count, options, monkeypatch):
-    monkeypatch.setattr("ttport.common.topk._EXACT_INTEGERS", 2**20)  # reaches the top-k's limit with less work
+@pytest.mark.parametrize(("count", "options"), [(2000, {}), (9000, {"max_candidates": 1024})])
+def test_more_boxes_than_the_device_takes_all_come_back(device, count, options):
     boxes, scores, _ = scene(0, count, on_grid=False)
     tensors = upload(boxes[None], device, "float32"), upload(scores[None], device, "float32")
     selection = device_nms(*tensors, 0.5, **options)
