@@ -26,6 +26,8 @@ def bench(
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
+    config: options.Config = None,
+    ends: options.Outputs = None,
     photo: options.Photo = None,
     chips: options.Chips = 1,
     frames: Annotated[int, typer.Option(min=1, help="How many to time in each mode, on a card.")] = 100,
@@ -38,7 +40,7 @@ def bench(
     from ttport.verify.costs.bench import bench as measure
 
     chosen = resolve(target, arch, release, board, grid, device_id).with_known_grid()
-    job = Job.of(model, weights, size, precision)
+    job = Job.of(model, weights, size, precision, config=config, outputs=ends)
     with progress(1) as shown:
         costs, timings = measure(job, chosen, photo or sample_photo(), chips, frames, in_dram, shown.report)
     height, width = costs.shape

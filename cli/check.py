@@ -23,6 +23,8 @@ def check(
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
+    config: options.Config = None,
+    ends: options.Outputs = None,
     photo: options.Photo = None,
 ) -> None:
     """Run a port or a script through real ttnn on the mock device. Exits with 1 unless it passes."""
@@ -44,7 +46,7 @@ def check(
         if script:
             found = check_script(Path(model), arguments or (), target, shown.report)
         else:
-            job = Job.of(model, weights, size, precision)
+            job = Job.of(model, weights, size, precision, config=config, outputs=ends)
             found = check_port(job, target, photo or sample_photo(), shown.report)
     print(f"{printable(model)} on {target}\n")
     _print_checked(found)

@@ -36,6 +36,8 @@ def detect(
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
+    config: options.Config = None,
+    ends: options.Outputs = None,
     threshold: options.Threshold = None,
     out: Annotated[Path | None, typer.Option(help="Draw the boxes: a .png, .jpg or .webp file, or a folder.")] = None,
     json_file: Annotated[Path | None, typer.Option("--json", help="Write the detections to this file.")] = None,
@@ -49,19 +51,20 @@ def detect(
     from ttport.targets import resolve
 
     chosen = resolve(target, arch, release, board, grid, device_id)
-    job = Job.of(model, weights, size, precision)
+    job = Job.of(model, weights, size, precision, config=config, outputs=ends)
     photos = find_photos(images or [sample_photo()])
     if not chosen.has_values and (out or json_file):
         raise TTPortError("the mock device computes no values, so there is nothing for --out or --json")
     pictures = picture_paths(out, photos) if out else {}
     written = [(path, outputs.DRAWING) for path in pictures.values()]
-    check_outputs([*written, (json_file, outputs.DETECTIONS)], [*photos, weights, precision])
+    check_outputs([*written, (json_file, outputs.DETECTIONS)], [*photos, model, weights, precision, config])
 
     names = _names(photos)
     rows: list[Row] = []
     unread = undrawn = 0
     with progress(len(photos)) as shown:
         port = job.load()
+        port.require_detections()
         lowest = port.threshold if threshold is None else threshold
         for photo, result in zip(photos, run_photos(job, port, chosen, photos, shown.report), strict=True):
             shown.advance(names[photo])

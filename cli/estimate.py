@@ -25,7 +25,8 @@ def estimate(
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
-    onnx: options.Onnx = None,
+    config: options.Config = None,
+    ends: options.Outputs = None,
     photo: options.Photo = None,
     top: Annotated[int, typer.Option(min=1, help="How many of the costliest to list.")] = 8,
     constants: Annotated[Path | None, typer.Option(help="Use these, from --fit. Default: the shipped ones.")] = None,
@@ -49,11 +50,11 @@ def estimate(
     path, profile = Path(model), None
     is_profile = path.suffix.lower() == ".csv"
     is_port = not is_profile and not is_script(path)
-    options.require_fitting_options(model, is_port, arguments, [weights, size, precision, onnx, photo])
+    options.require_fitting_options(model, is_port, arguments, [weights, size, precision, config, ends, photo])
     if fit and not is_profile:
         raise BadInputError("--fit needs a profile, with times that a card measured")
     written = [(json_file, outputs.ESTIMATE), (report, outputs.REPORT), (fit, outputs.CONSTANTS)]
-    check_outputs(written, [model, weights, precision, photo, constants])
+    check_outputs(written, [model, weights, precision, config, photo, constants])
     known = Constants.load(constants)
     if is_profile:
         profile = read_profile(path, board, arch)
@@ -63,7 +64,7 @@ def estimate(
         platform = resolve("mock", arch, board=board, grid=grid).platform
         with progress(None) as shown:
             if is_port:
-                job = Job.of(model, weights, size, precision, onnx=onnx)
+                job = Job.of(model, weights, size, precision, config=config, outputs=ends)
                 launches = dry_runs.launches_of_port(job, platform, photo or sample_photo(), shown.report)
             else:
                 launches = dry_runs.launches_of_script(path, arguments or (), platform)

@@ -24,6 +24,8 @@ def evaluate(
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
+    config: options.Config = None,
+    ends: options.Outputs = None,
     out: Annotated[Path, typer.Option(help="Where each photo's result is kept.")] = Path("eval-results"),
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address, to use its workers.")] = None,
 ) -> None:
@@ -37,7 +39,7 @@ def evaluate(
 
     chosen = resolve(target, arch, release, board, grid, device_id).with_values()
     check_folder(out)
-    job = Job.of(model, weights, size, precision)
+    job = Job.of(model, weights, size, precision, config=config, outputs=ends)
     port = job.load()
     data = DataSet.read(annotations, port.labels, images)
     pairs = {}

@@ -25,8 +25,10 @@ Release = Annotated[str | None, Option(help=f"The ttnn release to emulate. Defau
 Weights = Annotated[str | None, Option(help="A hub name, a folder or a file. Default: the original's.")]
 Size = Annotated[int | None, Option(help="The input's short side in pixels. Default: the original's.")]
 Precision = Annotated[Path | None, Option(help="fast, or a plan from ttport tune. Default: the port's own.")]
-Onnx = Annotated[
-    str | None, Option("--config", help="For a .onnx file: a preset's name, or a JSON file of its settings.")
+Config = Annotated[str | None, Option(help="For a .onnx file: a preset's name, or a JSON file of its settings.")]
+Outputs = Annotated[
+    list[str] | None,
+    Option("--output", help="For a .onnx file: a tensor at which the port ends. Give it once for each."),
 ]
 Chips = Annotated[int, Option(min=1, help="How many chips to use, as a mesh.")]
 Threshold = Annotated[float | None, Option(min=0, max=1, help="The lowest score. Default: the model's.")]
@@ -37,7 +39,7 @@ def require_fitting_options(
 ) -> None:
     if not is_port and any(given is not None for given in ports_options):
         raise BadInputError(
-            "--weights, --size, --precision, --config and --photo are for a port; a script's own go after --"
+            "--weights, --size, --precision, --config, --output and --photo are for a port; a script's own go after --"
         )
     if is_port and arguments:
         raise BadInputError(f"{model} is a port, and takes no arguments such as {arguments[0]!r}")

@@ -37,6 +37,8 @@ def tune(
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
+    config: options.Config = None,
+    ends: options.Outputs = None,
     threshold: options.Threshold = None,
 ) -> None:
     """Search on the emulator for the cheapest precision that keeps the original's detections."""
@@ -49,7 +51,7 @@ def tune(
 
     chosen = resolve("emulator", arch, release, board, grid)
     candidates = find_photos(images)
-    check_outputs([(out, outputs.PLAN)], [*candidates, model, weights, precision])
+    check_outputs([(out, outputs.PLAN)], [*candidates, model, weights, precision, config])
     if len(candidates) < 3:
         raise TTPortError("tune needs three photos or more: some to search on, and others to confirm on")
     random.Random(seed).shuffle(candidates)
@@ -59,7 +61,7 @@ def tune(
     searching = list(itertools.islice(photos, min(search, a_third)))
     others = itertools.islice(photos, confirm)
     with progress(None) as shown:
-        port = Job.of(model, weights, size, precision).load()
+        port = Job.of(model, weights, size, precision, config=config, outputs=ends).load()
         found = search_plan(port, chosen.open(), searching, others, agreement, threshold, stages, shown.advance)
     found.plan.save(out)
     print(f"{printable(model)} on {chosen}")

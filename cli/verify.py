@@ -2,6 +2,7 @@
 
 import enum
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,6 +33,8 @@ def verify(
     weights: options.Weights = None,
     size: options.Size = None,
     precision: options.Precision = None,
+    config: options.Config = None,
+    ends: options.Outputs = None,
     threshold: options.Threshold = None,
     against: Annotated[Against, typer.Option(help="The emulator must match bit for bit.")] = Against.ORIGINAL,
     stages: Annotated[bool, typer.Option("--stages", help="Compare the stages inside the model too.")] = False,
@@ -50,9 +53,9 @@ def verify(
     from ttport.verify.reporting.findings import examine
 
     photos = find_photos(images or [sample_photo()])
-    check_outputs([(report, outputs.REPORT)], [*photos, model, weights, precision, augment])
+    check_outputs([(report, outputs.REPORT)], [*photos, model, weights, precision, config, augment])
     chosen = resolve(target, arch, release, board, grid, device_id).with_known_grid()
-    job = Job.of(model, weights, size, precision, stages)
+    job = Job.of(model, weights, size, precision, stages, config=config, outputs=ends)
     title = f"{printable(model)} on {chosen} against the {against.value}"
     with tempfile.TemporaryDirectory(prefix="ttport-") as scratch:
         with progress(len(photos)) as shown:
@@ -78,15 +81,16 @@ def verify(
                 report=shown.report,
                 on_photo=on_photo,
             )
-        _print_findings(title, found)
+        port = job.load()
+        _print_findings(title, found, port.notes)
         if report and found.verdicts:
             from ttport.verify.reporting.html_page import write
 
-            write(report, title, found, job.load().labels)
+            write(report, title, found, port.labels)
     raise typer.Exit(found.outcome.exit_status)
 
 
-def _print_findings(title: str, found: "Findings") -> None:
+def _print_findings(title: str, found: "Findings", notes: Sequence[str]) -> None:
     if len(found.verdicts) > 1:
         title += f", the worst of {len(found.verdicts)} photos"
     if found.verdicts:
@@ -98,7 +102,7 @@ def _print_findings(title: str, found: "Findings") -> None:
         ]
         print_table(rows, ("layer", "carried forward", "own error", ""))
         print()
-    for line in (*found.notes, found.outcome):
+    for line in (*notes, *found.notes, found.outcome):
         print(printable(line))
     faulty = [photo.name for photo, verdict in found.verdicts.items() if verdict.has_faulty_output]
     if faulty and len(found.verdicts) + found.unread > 1:

@@ -46,7 +46,7 @@ def _of_port(job: Job, platform: Platform, photo: Path, report: Report) -> Itera
         booked.extend(launch._replace(layer=layer) for launch in pending)
         pending.clear()
 
-    run = Executor(port.build(device, inspector=lambda layer, _: book(layer.name)), device, port.input_dtype)
+    run = Executor(port.build(device, inspector=lambda layer, _: book(layer.name)), device, port)
     inputs = run.upload(port.preprocess(load_image(photo)))
     run(inputs)
     with _collecting(pending, platform):

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -16,12 +17,32 @@ PORTS = {
     "ultraface-slim": "ttport.models.ultraface.port:SlimPort",
     "ultraface-rfb": "ttport.models.ultraface.port:RfbPort",
     "rf-detr": "ttport.models.rf_detr.port:RfDetrPort",
+    "yolox": "ttport.models.yolox.port:YoloxPort",
+    "deimv2": "ttport.models.deimv2.port:Deimv2Port",
 }
 
 
-def load_port(name: str, weights: str | None = None, size: int | None = None) -> "Port":
-    """``name`` is in ``PORTS``, or is a module, a .py file or a folder from ``ttport new``, with any ``:Class``."""
-    return port_class(name)(weights, size)
+def load_port(
+    name: str,
+    weights: str | None = None,
+    size: int | None = None,
+    config: str | None = None,
+    outputs: Sequence[str] = (),
+) -> "Port":
+    """``name`` is in ``PORTS``, or is a module, a .py file or a folder from ``ttport new``, with any ``:Class``.
+
+    Or it is a .onnx file. Then ``config`` may be a preset or a file of settings, and ``outputs`` may name its tensors.
+    """
+    if Path(name).suffix.lower() != ".onnx":
+        if config or outputs:
+            raise TTPortError("--config and --output are for a .onnx file")
+        return port_class(name)(weights, size)
+    from ttport.models.imported.files import cached_port
+    from ttport.models.imported.settings import Settings
+
+    if weights:
+        raise TTPortError("a .onnx file holds its own weights")
+    return cached_port(Path(name).expanduser(), Settings.read(config).at(size, outputs))()
 
 
 def port_class(name: str) -> "type[Port]":
@@ -68,7 +89,9 @@ def _import(source: str) -> ModuleType:
             folder, name = folder.parent, f"{folder.name}.{name}"
     if str(folder) not in sys.path and not name.startswith("ttport."):
         sys.path.insert(0 if is_file else len(sys.path), str(folder))
-    unknown = TTPortError(f"unknown model {source!r}; choose from {', '.join(PORTS)}, or give a module or a .py file")
+    unknown = TTPortError(
+        f"unknown model {source!r}; choose from {', '.join(PORTS)}, or give a .onnx file, a module or a .py file"
+    )
     if not is_file and not all(part.isidentifier() for part in name.split(".")):
         raise unknown
     try:

@@ -1,8 +1,9 @@
 """The contract that every port meets, and that every command relies on."""
 
 import abc
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import ClassVar
 
 import numpy as np
@@ -28,6 +29,7 @@ class Result:
     detections: Detections | None = None  # from an original that has its own post-processing, down to a score of 0
     # From an original whose queries may come in another order: given the port's result, its own in that order.
     aligned_to: "Callable[[Result], Result] | None" = None
+    preprocessing_is_shared: bool = False  # the original was fed by a method of the port
 
 
 @dataclass(frozen=True)
@@ -58,14 +60,18 @@ class Port(abc.ABC):
 
     plan: Plan = Plan()
     fast_plan: Plan | None = None  # for --precision fast
-    input_dtype: ClassVar[str] = "bfloat16"
-    threshold: ClassVar[float] = 0.5
+    input_dtype: str = "bfloat16"
+    input_fold: int = 1  # above 1, the model gets a `Folded` image, for a first layer of that stride
+    threshold: float = 0.5
     # Against the original, for the outputs or stages that are always compared, and for any other stage.
-    tolerances: ClassVar[Mapping[str, Tolerance]] = {}
+    tolerances: Mapping[str, Tolerance] = MappingProxyType({})
     # Outputs that the original has no twin for, and that only `detections` reads. Every other one needs a tolerance.
-    judged_by_detections: ClassVar[Collection[str]] = ()
+    judged_by_detections: Collection[str] = ()
     stage_tolerance: ClassVar[Tolerance] = Tolerance(0.1, 0.01)
     layer_tolerance: ClassVar[float] = 0.01  # the relative RMS error of one layer whose inputs are the original's
+
+    detects: bool = True  # or else it has raw outputs only
+    notes: Sequence[str] = ()  # what the commands should say of it
 
     weights: Mapping[str, NDArray[np.float32]]
     labels: Mapping[int, str]
@@ -92,6 +98,13 @@ class Port(abc.ABC):
 
         For ``verify --layers`` it may have a method ``layers(image, names)``, as ``TorchOriginal`` has.
         """
+
+    def require_detections(self) -> None:
+        if not self.detects:
+            raise BadInputError(
+                "an ONNX file does not say how photos are prepared or outputs decoded: give --config, with a preset or a"
+                " file; in a port's folder, fill in settings.json"
+            )
 
     def frame(self, image: Image) -> Arrays:
         """For a runner: inputs of the same shapes for every photo. All but the pixels reach the model by name."""

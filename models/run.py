@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -56,7 +56,7 @@ class Session:
 
         with turn_on(device):
             self.model = port.build(device, plan, observe, inspector)
-        self._executor = Executor(self._forward, device, port.input_dtype)
+        self._executor = Executor(self._forward, device, port)
 
     def __call__(self, image: Frame) -> Result:
         photo = as_photo(image)
@@ -80,7 +80,8 @@ class Job:
     size: int | None = None
     stages: bool | Collection[str] = False  # all, none, or those named
     plan: Plan | Literal["fast"] | None = None
-    onnx: str | None = None  # the preset or settings file of a .onnx model
+    config: str | None = None  # these two are for a .onnx file
+    outputs: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -90,14 +91,16 @@ class Job:
         size: int | None,
         plan: Path | None,
         stages: bool = False,
-        onnx: str | None = None,
+        config: str | None = None,
+        outputs: Sequence[str] | None = None,
     ) -> "Job":
-        if plan == Path("fast"):
-            return cls(model, weights, size, stages, "fast", onnx)
-        return cls(model, weights, size, stages, Plan.load(plan) if plan else None, onnx)
+        job = cls(model, weights, size, stages, None, config, tuple(outputs or ()))
+        if plan is None:
+            return job
+        return replace(job, plan="fast" if plan == Path("fast") else Plan.load(plan))
 
     def load(self) -> Port:
-        port = load_port(self.model, self.weights, self.size)
+        port = load_port(self.model, self.weights, self.size, self.config, self.outputs)
         if self.plan == "fast":
             if port.fast_plan is None:
                 raise TTPortError(f"{self.model} has no fast plan; find one with ttport tune")

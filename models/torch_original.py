@@ -67,11 +67,6 @@ def as_detections(found: Mapping[str, ArrayLike], size: tuple[int, int]) -> Dete
     return Detections.from_unit_boxes(unit_boxes, scores, labels, size, threshold=0)
 
 
-@dataclasses.dataclass(frozen=True)
-class TorchResult(Result):
-    preprocessing_is_shared: bool = False  # the original was fed by a method of the port
-
-
 class TorchOriginal:
     """A port's original, from a module that takes NCHW and returns a dict, and that module's own two ends.
 
@@ -99,7 +94,7 @@ class TorchOriginal:
             arrays = {name: (x[:, None] if x.ndim == 3 else x).numpy().copy() for name, x in outputs.items()}
             detections = as_detections(self.postprocess(outputs, image.size), image.size) if self.postprocess else None
         is_shared = isinstance(getattr(self.preprocess, "__self__", None), Port)
-        result = TorchResult(image.size, arrays, detections=detections, preprocessing_is_shared=is_shared)
+        result = Result(image.size, arrays, detections=detections, preprocessing_is_shared=is_shared)
         return dataclasses.replace(result, aligned_to=functools.partial(self._with_stages, image, result))
 
     def layers(self, image: Image, names: Collection[str]) -> Mapping[str, list[np.ndarray]]:

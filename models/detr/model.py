@@ -5,11 +5,12 @@ import functools
 import numpy as np
 
 from ttport.common.feature_map import FeatureMap
+from ttport.common.maps import add
 from ttport.common.norm import softmax
 from ttport.common.pool import max_pool2d
 from ttport.common.position import sine_positions
 from ttport.common.scope import Scope
-from ttport.common.tensors import Tensor, add_relu, api, upload
+from ttport.common.tensors import Tensor, api, upload
 from ttport.models.detr.config import DetrConfig
 
 _SIZES_KEPT = 16  # of images whose constants stay on the device, for traces; each takes about 1 MB
@@ -26,8 +27,7 @@ class Bottleneck:
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
         shortcut = self.downsample(x) if self.downsample else x
-        x = self.conv3(self.conv2(self.conv1(x)))
-        return x.holding(add_relu(x.flat, shortcut.flat))
+        return add(self.conv3(self.conv2(self.conv1(x))), shortcut, relu=True)
 
 
 class ResNet:

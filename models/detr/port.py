@@ -1,7 +1,6 @@
 """DETR's side of the port contract."""
 
 from collections.abc import Mapping
-from typing import ClassVar
 
 import numpy as np
 from PIL import Image
@@ -11,7 +10,7 @@ from ttport.common.detections import Detections
 from ttport.common.images import fit_size, normalize
 from ttport.common.padding import key_mask
 from ttport.common.position import sine_positions
-from ttport.common.precision import FLOAT32, Plan
+from ttport.common.precision import FLOAT32, Plan, Precision
 from ttport.common.resize import source_pixels
 from ttport.common.scope import Scope
 from ttport.common.weights import locate
@@ -27,8 +26,10 @@ _STRIDE = 32
 
 class DetrPort(Port):
     plan = Plan(FLOAT32)
+    fast_plan = Plan(Precision("HiFi2"))
     input_dtype = "float32"  # rounding the pixels to bfloat16 would be the largest error in the model
-    tolerances: ClassVar[Mapping[str, Tolerance]] = {
+    input_fold = 2
+    tolerances: Mapping[str, Tolerance] = {
         "logits": Tolerance(0.08, 0.01),
         "scores": Tolerance(0.3, 0.001),  # the worst of 126 photos has 20%
         "boxes": Tolerance(0.15, 0.005),

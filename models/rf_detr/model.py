@@ -4,6 +4,7 @@ import numpy as np
 
 from ttport.common.boxes import halves
 from ttport.common.feature_map import FeatureMap
+from ttport.common.folding import Folded, space_to_depth
 from ttport.common.linear import Linear
 from ttport.common.position import BoxEncoding, resized_positions
 from ttport.common.scope import Scope
@@ -36,11 +37,10 @@ class Embeddings:
         first = np.tile(scope["cls_token"] + stored[0], (windows**2, 1, 1))
         self.positions = constant(scope, np.hstack([first, grid.reshape(windows**2, -1, width)]).reshape(-1, width))
 
-    def __call__(self, x: FeatureMap) -> Tensor:
+    def __call__(self, x: FeatureMap | Folded) -> Tensor:
         ttnn = api(x.stored)
         patch, side, windows = self.config.patch, self.config.side, self.config.windows
-        patches = swap_blocks(row_major(x.flat), x.batch * side, patch, side, patch * 3)
-        patches = swap_blocks(patches, x.batch * windows, side // windows, windows, -1)
+        patches = swap_blocks(space_to_depth(x, patch).stored, x.batch * windows, side // windows, windows, -1)
         patches = ttnn.reshape(patches, (x.batch, windows**2, -1, patch * patch * 3))
         patches = ttnn.pad(patches, [(0, 0), (0, 0), (1, 0), (0, 0)], 0.0)  # the class tokens' places
         patches = tiled(ttnn.reshape(patches, (x.batch, 1, -1, patch * patch * 3)))
@@ -54,14 +54,14 @@ class BackboneLayer:
         self.scope, self.windows = scope, windows
         self.norm1, self.norm2 = ((scope / f"norm{n}").layer_norm(config.backbone_epsilon) for n in (1, 2))
         self.attention = (scope / "attention").attention(config.backbone_heads)
-        self.fc1, self.fc2 = (scope / "mlp.fc1").linear(), (scope / "mlp.fc2").linear()
+        self.fc1, self.fc2 = (scope / "mlp.fc1").linear(activation="gelu"), (scope / "mlp.fc2").linear()
         self.scale1, self.scale2 = (constant(scope, scope[f"layer_scale{n}.lambda1"]) for n in (1, 2))
 
     def __call__(self, x: Tensor) -> Tensor:
         ttnn, (batch, _, length, width) = api(x), x.shape
         windows = ttnn.reshape(self.norm1(x), (batch * self.windows, 1, length // self.windows, width))
         x = x + ttnn.reshape(self.attention(windows, windows, windows), (batch, 1, length, width)) * self.scale1
-        return self.scope.tap(x + self.fc2(ttnn.gelu(self.fc1(self.norm2(x)))) * self.scale2)
+        return self.scope.tap(x + self.fc2(self.fc1(self.norm2(x))) * self.scale2)
 
 
 class Backbone:

@@ -1,7 +1,6 @@
 """RF-DETR's side of the port contract."""
 
 from collections.abc import Mapping
-from typing import ClassVar
 
 import numpy as np
 from PIL.Image import Image
@@ -9,7 +8,7 @@ from PIL.Image import Image
 from ttport.common.boxes import box_convert
 from ttport.common.detections import Detections
 from ttport.common.images import interpolate, normalize
-from ttport.common.precision import FLOAT32, Plan
+from ttport.common.precision import FLOAT32, Plan, Precision
 from ttport.common.scope import Scope
 from ttport.common.topk import topk
 from ttport.common.weights import Weights
@@ -23,8 +22,9 @@ from ttport.models.settings import folder_of
 
 class RfDetrPort(Port):
     plan = Plan(FLOAT32)
+    fast_plan = Plan(Precision("HiFi2"))
     input_dtype = "float32"
-    tolerances: ClassVar[Mapping[str, Tolerance]] = {
+    tolerances: Mapping[str, Tolerance] = {
         "objectness": Tolerance(0.02, 0.01),
         "logits": Tolerance(0.05, 0.01),
         "scores": Tolerance(0.1, 0.01),
@@ -36,6 +36,7 @@ class RfDetrPort(Port):
         self.path = checkpoint.locate(weights)
         self.weights: Weights = checkpoint.load(self.path)
         self.config = config.read(folder_of(self.path), self.weights).at(size)
+        self.input_fold = self.config.patch
         classes = range(len(self.weights["class_embed.weight"]))
         self.labels = {number: self.config.labels.get(number, f"LABEL_{number}") for number in classes}
 

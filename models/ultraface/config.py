@@ -33,3 +33,4 @@ RFB = Variant(
         ".onnx": "34cd7e60aeff28744c657de7a3dc64e872d506741de66987f3426f2b79f88017",
     },
 )
+CANDIDATES = 256  # that NMS takes on the device; the host finishes a photo with more

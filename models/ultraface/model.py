@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from ttport.common.feature_map import FeatureMap
+from ttport.common.maps import add, join
 from ttport.common.multibox import BoxDecoder, class_scores
 from ttport.common.nms import DeviceNms
 from ttport.common.priors import make_priors
 from ttport.common.scope import Scope, sequence
-from ttport.common.tensors import Tensor, add_relu, api, cast, concat, narrow, permute
+from ttport.common.tensors import Tensor, api, cast, concat, narrow, permute
 from ttport.models.ultraface import config
 
 Layer = Callable[[FeatureMap], FeatureMap]
@@ -36,8 +37,8 @@ class ReceptiveFieldBlock:
         self.merge, self.shortcut = conv(scope / "ConvLinear"), conv(scope / "shortcut")
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        merged = self.merge(x.holding(concat([branch(x).flat for branch in self.branches], -1)))
-        return x.holding(add_relu(merged.flat, self.shortcut(x).flat))
+        merged = self.merge(join(*(branch(x) for branch in self.branches)))
+        return add(merged, self.shortcut(x), relu=True)
 
 
 def backbone_block(scope: Scope, stride: int) -> Layer:
@@ -72,7 +73,7 @@ class UltraFace:
         self.regression_headers = Head(scope / "regression_headers", 4)
         priors = make_priors(config.LEVELS, config.HEIGHT, config.WIDTH)
         self.decode = BoxDecoder(scope.device, priors, config.VARIANCES)
-        self.nms = DeviceNms(scope.device, priors.shape[1], config.IOU_THRESHOLD)
+        self.nms = DeviceNms(scope.device, priors.shape[1], config.IOU_THRESHOLD, config.CANDIDATES)
 
     def __call__(self, x: FeatureMap) -> dict[str, Tensor]:
         features = []

@@ -1,7 +1,6 @@
 """UltraFace's side of the port contract."""
 
 from collections.abc import Mapping
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +10,7 @@ from ttport.common import weights as checkpoints
 from ttport.common.detections import Detections
 from ttport.common.images import stretch
 from ttport.common.nms import finish
-from ttport.common.precision import FLOAT32, Plan
+from ttport.common.precision import FLOAT32, Plan, Precision
 from ttport.common.scope import Scope
 from ttport.models.port import Arrays, Port, Tolerance
 from ttport.models.ultraface import config
@@ -24,9 +23,11 @@ from ttport.rules.errors import BadInputError
 class SlimPort(Port):
     variant = config.SLIM
     plan = Plan(FLOAT32)
+    fast_plan = Plan(Precision("HiFi3"))
+    input_fold = 2
     threshold = 0.7
     judged_by_detections = ("selection",)
-    tolerances: ClassVar[Mapping[str, Tolerance]] = {"scores": Tolerance(0.05, 0.01), "boxes": Tolerance(0.01, 0.002)}
+    tolerances: Mapping[str, Tolerance] = {"scores": Tolerance(0.05, 0.01), "boxes": Tolerance(0.01, 0.002)}
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
         if size not in (None, config.HEIGHT):

@@ -62,7 +62,7 @@ def pair_with_original(port: Port, image: Image, found: Mapping[LayerCall, Outpu
         if stage is not None and any(found[call].values.size == stage.size for call in calls):
             twins = [stage.ravel()]  # it is in the port's layout already
         else:
-            twins = [np.maximum(twin, 0) if layer.relu else twin for twin in modules.get(layer.module, [])]
+            twins = [layer.activation.on_host(x) if layer.activation else x for x in modules.get(layer.module, [])]
         if twins:
             _pair_calls({call: found[call] for call in calls}, twins, pairing)
         else:

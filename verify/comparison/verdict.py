@@ -10,7 +10,6 @@ from ttport.common.detections import Detections
 from ttport.common.metrics import Comparison, compare
 from ttport.common.text import printable
 from ttport.models.port import Arrays, Port, Result, Tolerance, detections_of
-from ttport.models.torch_original import TorchResult
 from ttport.rules.errors import BadInputError, TTPortError
 from ttport.verify.comparison.agreement import THRESHOLD_MARGIN, Agreement, agreement
 from ttport.verify.outcome import Outcome
@@ -79,6 +78,7 @@ class Verdict:
     outputs_not_ported: frozenset[str] = frozenset()
     stages_compared: frozenset[str] = frozenset()
     shared_steps: frozenset[str] = frozenset()  # the port's methods that served the original too
+    has_raw_outputs_only: bool = False
 
     def __add__(self, other: "Verdict") -> "Verdict":
         return Verdict(
@@ -90,6 +90,7 @@ class Verdict:
             self.outputs_not_ported | other.outputs_not_ported,
             self.stages_compared | other.stages_compared,
             self.shared_steps | other.shared_steps,
+            self.has_raw_outputs_only or other.has_raw_outputs_only,
         )
 
     @property
@@ -123,6 +124,8 @@ class Verdict:
         gaps += [f"the original has no output {name} to compare with" for name in sorted(self.outputs_without_twin)]
         if self.checks and all(check.tolerance is None for check in self.checks):
             return gaps  # equal bits give equal boxes, at any threshold
+        if self.has_raw_outputs_only:
+            return gaps
         if not self.detections.count:
             gaps.append("nothing was detected, so no box was compared: try other photos or a lower threshold")
         elif not self.detections.matched:
@@ -130,6 +133,8 @@ class Verdict:
         return gaps
 
     def _caveats(self) -> list[str]:
+        if self.has_raw_outputs_only:
+            return ["for the raw outputs alone; with --config, boxes are compared too"]
         caveats = []
         empty = sum(1 for found, expected in self.boxes if not found and not expected)
         if empty:
@@ -151,7 +156,7 @@ class Verdict:
 
     def __str__(self) -> str:
         table = tabulate(self.rows(), HEADERS, disable_numparse=True, colalign=_ALIGNMENTS)
-        return f"{table}\n\ndetections: {self.detections}"
+        return table if self.has_raw_outputs_only else f"{table}\n\ndetections: {self.detections}"
 
 
 def check_photo(
@@ -174,6 +179,9 @@ def check_photo(
             lacks_own = name in actual.outputs and name not in port.tolerances
             checks.append(Check(name, _compared(name, values, theirs[name]), tolerance, lacks_own))
 
+    without_twin = frozenset(actual.outputs.keys() - theirs.keys() - set(port.judged_by_detections))
+    if not port.detects:
+        return Verdict(checks, outputs_without_twin=without_twin, has_raw_outputs_only=True)
     wanted = detections_of(port, expected, threshold - THRESHOLD_MARGIN)
     try:
         found = port.detections(actual.outputs, actual.size, threshold - THRESHOLD_MARGIN)
@@ -185,7 +193,7 @@ def check_photo(
         checks,
         agreement(found, wanted, threshold),
         [(found.reaching(threshold), wanted.reaching(threshold))],
-        outputs_without_twin=frozenset(actual.outputs.keys() - theirs.keys() - set(port.judged_by_detections)),
+        outputs_without_twin=without_twin,
         stages_without_twin=frozenset(actual.stages.keys() - theirs.keys()),
         outputs_not_ported=frozenset(aligned.outputs.keys() - ours.keys()),
         stages_compared=frozenset(actual.stages.keys() & theirs.keys()),
@@ -201,7 +209,7 @@ def _compared(name: str, ours: np.ndarray, theirs: np.ndarray) -> Comparison:
 
 def _shared_steps(original: Result) -> frozenset[str]:
     steps = set()
-    if isinstance(original, TorchResult) and original.preprocessing_is_shared:
+    if original.preprocessing_is_shared:
         steps.add("preprocess()")
     if original.detections is None:
         steps.add("detections()")

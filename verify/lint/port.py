@@ -29,7 +29,7 @@ def _run_port(job: Job, target: Target, photo: Path, report: Report) -> Iterator
         with watching_rules(ttnn) as breaches:
             found.breaches = breaches  # those before a refusal count too
             model = port.build(device, observer=lambda name, _: report(name))
-            run = Executor(model, device, port.input_dtype)
+            run = Executor(model, device, port)
             inputs = run.upload(pixels)
             run(inputs)
         dram = ttnn.get_memory_view(device, ttnn.BufferType.DRAM)

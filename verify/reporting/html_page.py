@@ -72,9 +72,8 @@ def write(path: Path, title: str, found: Findings, labels: Mapping[int, str]) ->
     photos = []
     for photo, verdict in by_interest[:MOST_PHOTOS]:
         image = load_image(photo)
-        (both_sides,) = verdict.boxes
-        pictures = [_drawn(image, boxes, labels) for boxes in both_sides]
-        photos.append((photo.name, verdict.detections, pictures))
+        for both_sides in verdict.boxes:
+            photos.append((photo.name, verdict.detections, [_drawn(image, boxes, labels) for boxes in both_sides]))
     total = found.total
     _render(
         path,

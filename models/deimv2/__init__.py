@@ -1,0 +1,1 @@
+"""DEIMv2, in its HGNetv2 sizes."""

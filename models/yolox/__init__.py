@@ -1,0 +1,1 @@
+"""YOLOX, from nano to x."""
