@@ -12,7 +12,7 @@ import ttnn
 import ttport.emulator as emulator
 from ttport.emulator.table import OPS
 from ttport.emulator.tensor import MeshTensor
-from ttport.targets.shadow import blank, dry_run, golden, ops, sub_devices
+from ttport.targets.shadow import answers, blank, dry_run, golden, ops, sub_devices
 from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor, emulated_tensor, is_on_device
 from ttport.targets.shadow.translate import translated
 
@@ -169,6 +169,7 @@ def _tracing(function: Function) -> Function:
 def _close(original: Function, device: Real) -> Real:
     dry_run.free_all_twins()
     sub_devices.unload(device)
+    answers.forget()
     _forget_programs(device)
     return original(device)
 

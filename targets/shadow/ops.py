@@ -12,11 +12,10 @@ from ttport.emulator.nesting import find_nested, map_nested
 from ttport.emulator.table import OPS
 from ttport.emulator.tensor import Tensor
 from ttport.rules.errors import NotModelledError, RefusedError
-from ttport.targets.shadow import golden
-from ttport.targets.shadow.dry_run import dry_run, occupy, programs, release
-from ttport.targets.shadow.graph import choices_in, device_ops
+from ttport.targets.shadow import answers, golden
+from ttport.targets.shadow.dry_run import occupy, release
 from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor, is_on_device, on_host
-from ttport.targets.shadow.translate import spec_of, translated
+from ttport.targets.shadow.translate import translated
 
 _TILE = (32, 32)
 _ALLOCATING = ("allocate_tensor_on_device", "empty", "empty_like")
@@ -33,11 +32,8 @@ def run(name: str, function: Callable[..., Real], positional: Sequence[Real], na
     for x in inputs:
         require(x.is_allocated(), f"ttnn.{name}: the tensor was deallocated")  # ttnn itself would crash
     compute = _computation(name, positional, named)  # first, as the dry run may free its inputs
-    result, nodes = dry_run(name, functools.partial(function, *positional, **named))
-    ops = device_ops(nodes)
-    programs.update(op.program for op in ops)
-    on_device = [x for x in find_nested(result, RealTensor) if is_on_device(x)]
-    emulated = find_nested(compute(choices_in(ops, [spec_of(x) for x in on_device])), Tensor)
+    result, choices = answers.ask(name, function, positional, named, inputs)
+    emulated = find_nested(compute(choices), Tensor)
     for x in inputs:
         if isinstance(x, ShadowTensor) and not x.is_allocated():
             release(x)

@@ -18,10 +18,13 @@ from ttport.targets.shadow.tensor import Real, RealTensor, emulated_dtype, emula
 # Fields of ttnn's configs that the emulator's lack, with the value at which they change nothing.
 _OTHER_FIELDS = {"padding_mode": ttnn.Conv2dConfig().padding_mode, "gather_in0": False, "untilize_out": False}
 _OTHER_NAMES = {"SliceTypeEnum": "SliceType"}
+PLAIN = frozenset((type(None), bool, int, float, str))
 
 
 def translated(value: Real) -> object:
     kind = type(value)
+    if kind in PLAIN:
+        return value
     if kind in (list, tuple):
         return kind(map(translated, value))
     if isinstance(value, RealTensor):

@@ -4,6 +4,7 @@ import gc
 import tempfile
 import traceback
 import tracemalloc
+import unittest.mock
 import warnings
 from pathlib import Path
 
@@ -104,6 +105,43 @@ def a_freed_tensor_is_an_error_and_leaves_l1(ttnn, device):
         ttnn.relu(x)
     with pytest.raises(RuntimeError, match="Out of Memory"):
         ttnn.empty((16384, 8192), ttnn.bfloat16, ttnn.TILE_LAYOUT, device, ttnn.L1_MEMORY_CONFIG)
+
+
+def counting_dry_runs(operation):
+    return unittest.mock.patch.object(operation, "function", wraps=operation.function)
+
+
+@case
+def an_identical_call_is_not_asked_again_and_has_its_own_result(ttnn, device):
+    x, in_l1 = tiled(ttnn, device), ttnn.L1_MEMORY_CONFIG
+    with counting_dry_runs(ttnn.multiply) as asked:
+        first, second = ttnn.multiply(x, 4.0), ttnn.multiply(ttnn.neg(x), 4.0)
+        assert asked.call_count == 1
+        ttnn.deallocate(first)
+        same(ttnn.to_torch(second), -4 * VALUES)
+        placed = ttnn.multiply(x, 4.0, memory_config=in_l1)
+        assert (asked.call_count, placed.memory_config()) == (2, in_l1)
+        ttnn.multiply(x, 4.0)  # with less L1 free
+        assert asked.call_count == 3
+
+
+@case
+def a_repeated_call_still_writes_in_place_and_frees_its_input(ttnn, device):
+    x, output = tiled(ttnn, device), tiled(ttnn, device)
+    for step in (1, 2):
+        assert ttnn.add_(x, 1.0).tensor_id == x.tensor_id
+        ttnn.neg(x, output_tensor=output)
+        same(ttnn.to_torch(output), -VALUES - step)
+    sizes = {"in_channels": 64, "out_channels": 32, "batch_size": 1, "input_height": 4, "input_width": 8}
+    given = {"weight_tensor": ttnn.from_torch(torch.ones(32, 64, 3, 3), ttnn.bfloat16), "kernel_size": (3, 3), **sizes}
+    memory = ttnn.create_sharded_memory_config((32, 64), ttnn.CoreGrid(y=1, x=1), ttnn.ShardStrategy.HEIGHT)
+    with counting_dry_runs(ttnn.conv2d) as asked:
+        for frees in (True, True, False, False):
+            image, config = tiled(ttnn, device, memory_config=memory), ttnn.Conv2dConfig(deallocate_activation=frees)
+            ttnn.conv2d(input_tensor=image, device=device, conv_config=config, **given)
+            assert image.is_allocated() != frees
+            ttnn.deallocate(image)
+    assert asked.call_count == 2
 
 
 @case
