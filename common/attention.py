@@ -106,7 +106,8 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float |
         scores = ttnn.multiply(scores, float(scale))
     if mask is not None:
         scores = ttnn.add(scores, mask)
-    return matmul(softmax_of_scores(scores), v, precision=precision)
+    scores = softmax_of_scores(scores)  # the result can then take the first one's place in L1
+    return matmul(scores, v, precision=precision)
 
 
 class MultiHeadAttention:

@@ -23,7 +23,7 @@ from ttport.common.linear import Linear, checked_bias
 from ttport.common.padding import ceil_to_nearest, pad
 from ttport.common.pieces import SMALLEST_PIECE, Extent, in_pieces, largest_piece
 from ttport.common.precision import ACCURATE, TERM_BITS, Precision
-from ttport.common.tensors import TILE, Device, Tensor, api, as_array, cast, concat, crop, narrow, on_host, tiled
+from ttport.common.tensors import TILE, Device, Tensor, api, as_array, concat, crop, narrow, on_host, tiled
 from ttport.common.window import Pair, Sizes, Window
 from ttport.rules.errors import BadInputError
 
@@ -129,10 +129,7 @@ class Conv2d:
             return self._pointwise(subsample(x, self.window.stride), whole)  # a strided conv2d reshards for minutes
         if self.window.has_empty_patches or not self._spread.fits(SMALLEST_PIECE):
             return FeatureMap(self._linear(self._patches(x, whole)), *whole)
-        result = self._sliding(x, whole)
-        if format_name(result.stored.dtype) == self.precision.activations:
-            return result
-        return result.holding(cast(result.stored, self.precision.activations))
+        return self._sliding(x, whole).cast(self.precision.activations)
 
     def _like(self, weight: np.ndarray, bias: np.ndarray | None, **window: Unpack[ConvOptions]) -> "Conv2d":
         options: ConvOptions = {"activation": self.activation, "balanced": self.balanced, **window}

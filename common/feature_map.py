@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ttport.common.formats import BLOCK_FORMATS, Named, format_name
 from ttport.common.memory import interleaved
-from ttport.common.tensors import Device, Tensor, api, as_array, download, row_major, tiled, upload
+from ttport.common.tensors import Device, Tensor, api, as_array, cast, download, row_major, tiled, upload
 from ttport.rules.errors import BadInputError
 
 
@@ -54,6 +54,15 @@ class FeatureMap(NamedTuple):
 
     def with_tiles(self, tiles: Tensor) -> "FeatureMap":
         return self._replace(stored=tiles)
+
+    def cast(self, dtype: str) -> "FeatureMap":
+        """As ``tensors.cast``, where it lies."""
+        if format_name(self.stored.dtype) == dtype:
+            return self
+        if not {dtype, format_name(self.stored.dtype)} <= {"float32", "bfloat16"}:
+            return self.holding(cast(self.stored, dtype))
+        ttnn = api(self.stored)
+        return self.with_tiles(ttnn.typecast(self.tiles, getattr(ttnn, dtype)))
 
     @property
     def channels(self) -> int:

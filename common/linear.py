@@ -96,11 +96,11 @@ def matmul(
         return empty(a, (*batch, rows, columns), precision.activations)
     settings = _pinned(a, (math.prod(batch), rows, columns), precision, reserve)
     if math.prod(batch) > 1 and tuple(a.shape)[:-2] == tuple(b.shape)[:-2]:
-        settings["program_config"] = _by_rows(a, math.prod(batch), columns)
+        settings["program_config"] = _by_rows(a, math.prod(batch), columns, precision)
     return api(a).matmul(tiled(a), tiled(b), transpose_b=transpose_b, **settings)
 
 
-def _by_rows(a: Tensor, batch: int, columns: int) -> TtnnConfig | None:
+def _by_rows(a: Tensor, batch: int, columns: int, precision: Precision) -> TtnnConfig | None:
     """Each core takes some rows of one product, or whole products. ttnn would work through the batch on a few cores.
 
     None if that does not fit L1.
@@ -111,7 +111,8 @@ def _by_rows(a: Tensor, batch: int, columns: int) -> TtnnConfig | None:
     rows = min((n for n in _divisors(height) if batch * height // n <= grid.x * grid.y), default=height)
 
     def tiles_in_l1(block: int) -> int:
-        return 2 * block * (rows + width) + 2 * rows * width  # two blocks of each operand, the sums and the result
+        results = 1 if precision.activations == "float32" else 2  # a narrower one has the sums beside it
+        return 2 * block * (rows + width) + results * rows * width
 
     blocks = [n for n in _divisors(inner) if n <= _LONGEST_BLOCK and tiles_in_l1(n) <= _TILES_IN_L1]
     if not blocks:
@@ -136,5 +137,5 @@ def _pinned(x: Tensor, shape: tuple[int, ...], precision: Precision, reserve: in
     return {
         "dtype": dtype,
         "compute_kernel_config": precision.compute_config(ttnn),
-        "memory_config": place(x, shape, dtype, reserve=reserve),
+        "memory_config": place(x, shape, dtype, copies=1 if reserve else 2, reserve=reserve),
     }

@@ -33,8 +33,18 @@ def split(x: FeatureMap, sizes: Sequence[int]) -> list[FeatureMap]:
     """The inverse of ``join``, into so many channels each."""
     if sum(sizes) != x.channels or min(sizes) < 1:
         raise BadInputError(f"{x.channels} channels do not split into {list(sizes)}")
-    whole, starts = x.flat, itertools.accumulate(sizes, initial=0)
-    return [x.holding(narrow(whole, -1, start, size)) for start, size in zip(starts, sizes, strict=False)]
+    whole = x.holding(x.flat)
+    return [channels(whole, *ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+
+
+def channels(x: FeatureMap, start: int, stop: int) -> FeatureMap:
+    """Those from ``start`` up to ``stop``."""
+    return x.holding(narrow(tiled(x.flat), -1, start, stop - start))
+
+
+def shifted(x: FeatureMap, term: float) -> FeatureMap:
+    """With a number added, where it lies."""
+    return x.with_tiles(x.tiles + float(term))
 
 
 def bordered(x: FeatureMap, padding: tuple[int, int, int, int]) -> FeatureMap:

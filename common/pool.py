@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ttport.common.conv import Conv2d
-from ttport.common.feature_map import FeatureMap
+from ttport.common.feature_map import FeatureMap, Sharded
 from ttport.common.formats import format_name
 from ttport.common.memory import RESERVE, interleaved, place
 from ttport.common.padding import ceil_to_nearest
@@ -100,22 +100,26 @@ def max_pool2d(x: FeatureMap, kernel: Sizes, stride: Sizes, padding: Sizes = 0, 
     grid = device_of(x.stored).core_grid
     cores = grid.x * grid.y
 
-    def fits(extent: Extent) -> bool:
-        held = sum(CorePixels.of(window, extent, cores)) * ceil_to_nearest(x.channels) * _VALUE_BYTES
-        return held + _BUFFER_BYTES <= RESERVE
+    def fits(extent: Extent, in_place: bool = False) -> bool:
+        pixels = CorePixels.of(window, extent, cores)
+        held = sum(pixels) - pixels.inputs if in_place else sum(pixels)
+        return held * ceil_to_nearest(x.channels) * _VALUE_BYTES + _BUFFER_BYTES <= RESERVE
 
     is_overhanging = any(axis.after > axis.kernel // 2 for axis in (window.rows, window.columns))
     if format_name(x.stored.dtype) not in _TTNN_FORMATS or is_overhanging or not (fits(whole) or fits(SMALLEST_PIECE)):
         return _by_comparing(x, window)
-    if fits(whole):
+    # A convolution's result stays on its cores, if each of them gets a tile of the pool's.
+    if isinstance(x, Sharded) and fits(whole, in_place=True) and whole.tiles >= cores:
         return FeatureMap(_by_ttnn(x, window), *whole)
+    if fits(whole):
+        return FeatureMap(_by_ttnn(x.holding(x.flat), window), *whole)
     return in_pieces(x, window, largest_piece(whole, fits), _by_ttnn)
 
 
 def _by_ttnn(x: FeatureMap, window: Window) -> Tensor:
     ttnn = api(x.stored)
     pooled = ttnn.max_pool2d(
-        tiled(x.flat),  # avoids pool-into-tiles
+        x.tiles,  # avoids pool-into-tiles
         int(x.batch),
         int(x.height),
         int(x.width),

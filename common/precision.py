@@ -33,6 +33,10 @@ def _truncation_loss(held: int, kept: int) -> float:
 _LOSS_PER_CUT = 2.0**-TERM_BITS * _MEAN_INVERSE_SIGNIFICAND  # half a unit of the last bit that is kept
 
 
+# The share of the right operand by which the left one's low bits are never multiplied.
+_MISSING_PHASES = {"LoFi": 1.0, "HiFi2": 1.0, "HiFi3": _truncation_loss(_RIGHT_BITS, _LOFI_RIGHT_BITS), "HiFi4": 0.0}
+
+
 def _rounded(values: np.ndarray, bits: int) -> np.ndarray:
     """float32 values to so many significant bits, with ties away from zero."""
     dropped = _FORMAT_BITS["float32"] - bits
@@ -92,12 +96,13 @@ class Precision:
     def growth(self, cuts: int, products: int = 0) -> float:
         """What makes up for cutting float32 activations to 11 bits so many times; a cut to 10 bits counts twice.
 
-        Below HiFi3, each of the ``products`` also cuts its left operand to 7 bits.
+        Below HiFi3, each of the ``products`` also cuts its left operand to 7 bits. HiFi3 leaves out the product of
+        both operands' low bits.
         """
         wide = self.activations == "float32"
         lost_in_cuts = cuts * _LOSS_PER_CUT if wide else 0.0
         operand_bits = TERM_BITS if wide else _FORMAT_BITS["bfloat16"]
-        lost_in_a_product = _truncation_loss(operand_bits, _SHORT_LEFT_BITS) if self.reads_short_operands else 0.0
+        lost_in_a_product = _truncation_loss(operand_bits, _SHORT_LEFT_BITS) * _MISSING_PHASES[self.fidelity]
         return 1 + lost_in_cuts + products * lost_in_a_product
 
     def prepared(self, weights: np.ndarray, cuts: int = 0, bits: int = _RIGHT_BITS) -> np.ndarray:

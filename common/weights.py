@@ -12,6 +12,8 @@ from ttport.common.kinds import TorchModule
 from ttport.common.tensors import as_array
 from ttport.rules.errors import BadInputError
 
+_LONGEST_WAIT = 86_400  # seconds
+
 
 class Weights(dict[str, np.ndarray]):
     """float32 arrays by name. A missing one is an error that names the file."""
@@ -73,6 +75,8 @@ def _from_hub(repository: str, revision: str | None, files: tuple[str, ...]) -> 
     """Of several layouts of the weights, only the first is downloaded."""
     import huggingface_hub as hub
 
+    # Mirrors set a huge one to mean "wait", and the hub's client overflows a system call with it.
+    hub.constants.HF_HUB_ETAG_TIMEOUT = min(hub.constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     if checkpoint_files.SAFETENSORS not in files:
         return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=list(files)))
     for name, shards in checkpoint_files.HUB_LAYOUTS.items():

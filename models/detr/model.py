@@ -44,7 +44,8 @@ class ResNet:
             self.layers.append((layer, [Bottleneck(first, stride), *(Bottleneck(block, 1) for block in others)]))
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        x = max_pool2d(self.stem(x), 3, stride=2, padding=1)
+        x = self.stem(x).cast("bfloat16")  # ttnn's pool takes no more, and comparing float32 is five times slower
+        x = max_pool2d(x, 3, stride=2, padding=1)
         for layer, blocks in self.layers:
             for block in blocks:
                 x = block(x)

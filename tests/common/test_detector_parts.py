@@ -239,3 +239,15 @@ def test_nms_within_each_class_at_real_sizes(device, is_simulated, count, classe
             expected |= {(int(index), label) for index in by_score[survivors]}
         assert set(zip(kept.indices.tolist(), kept.labels.tolist(), strict=True)) == expected
         assert threshold < 0.3 or (kept.converged and not kept.overflowed)  # the device's own list
+
+
+def test_a_convolution_is_cast_pooled_and_added_on_its_own_cores(device):
+    layer, x = torch.nn.Conv2d(3, 32, 3, padding=1), torch.randn(1, 3, 121, 118)
+    conv = Conv2d(device, layer.weight, layer.bias, padding=1, precision=FLOAT32)
+    result = conv(as_map(x, device))
+    doubled = maps.shifted(maps.add(result, result, relu=True), 0.5)
+    assert doubled.stored.is_sharded()
+    assert error(doubled, (2 * layer(x)).relu() + 0.5) < 0.0012
+    rounded = doubled.cast("bfloat16")
+    expected = functional.max_pool2d(torch.tensor(rounded.download()).permute(0, 3, 1, 2), 3, 2, 1)
+    assert error(max_pool2d(rounded, 3, 2, 1), expected) == 0
