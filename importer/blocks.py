@@ -1,7 +1,6 @@
 """Finding the runs of steps that a program repeats, so that its source can say each of them once."""
 
 import itertools
-import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -135,10 +134,12 @@ def _modules_of(runs: Sequence[_Run]) -> list[str] | None:
     modules, rests = [], set()
     for run in runs:
         paths = [name.split(".") for step in run.steps for name in step.names]
-        shared = os.path.commonprefix(paths)
+        shared = [
+            parts[0] for parts in itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
+        ]
         modules.append(".".join(shared))
         rests.add(tuple(tuple(path[len(shared) :]) for path in paths))
-    return modules if len(rests) == 1 and all(modules) else None
+    return modules if len(rests) == 1 and all(modules) and all(rests.pop()) else None
 
 
 def _columns(runs: Sequence[_Run], modules: Sequence[str] | None) -> list[tuple[Setting, ...]]:
@@ -165,12 +166,15 @@ def _saving(runs: Sequence[_Run], layers: Counter[str], overhead: float, lines_p
     if saved <= 0:
         return 0
     modules = _modules_of(runs)
-    parameters = len(_varying(_columns(runs, modules)))
-    if parameters > _MOST_PARAMETERS:
+    varying = _varying(_columns(runs, modules))
+    if len(varying) > _MOST_PARAMETERS:
         return 0
     named = sum(len(step.names) for step in runs[0].steps)
     is_whole_module = modules and all(layers[module] == named for module in modules)
-    return saved * (_MODULE_BONUS if is_whole_module else 1) / len(runs[0].outputs)
+    # A run that straddles two of the original's blocks shows by its many ends, and by settings that differ.
+    options = sum(column[0].label != NAME for column in varying)
+    ends = max(len(runs[0].inputs), 1) * len(runs[0].outputs)
+    return saved * (_MODULE_BONUS if is_whole_module else 1) / (ends * (1 + options))
 
 
 def calls_of_a_block(runs: Sequence[_Run], lines: float) -> list[Step]:

@@ -65,6 +65,7 @@ class Lowering:
         self.selections: dict[str, int] = {}  # the values that hold a top-k's indices, by the graph's name
         self.integers: set[str] = set()
         self.folds: dict[int, int] = {}  # by the value that a step gives: the squares that it could take its input in
+        self._names_by_weight: dict[str, str] = {}
         self._known: dict[tuple[object, ...], int] = {}
         shape = graph.shapes[graph.image]
         groups = [[axes.index(axis) for axis in group if axis in axes] for group in ("N", "", "HW", "C")]
@@ -81,7 +82,8 @@ class Lowering:
         return self._known[key]
 
     def layer(self, node: Node, form: Form, x: int, weights: Mapping[str, np.ndarray], *options: Setting) -> int:
-        name = self._stored(_layer_name(node), weights)
+        weight = node.input(1).rstrip("'")
+        name = self._stored(self._names_by_weight.setdefault(weight, _layer_name(node)), weights)
         self.twins[name].append(node.attributes.get("twin", node.output))
         return self.emit(form, x, settings=[Setting(NAME, name), *options])
 
@@ -166,11 +168,15 @@ class Lowering:
         return View(value, shape, layouts.of_map(shape), (shape[2], shape[3]))
 
 
+def is_a_map_but_for_its_channels(view: View) -> bool:
+    """Whether it is a feature map whose channels lie in any order."""
+    is_of_images = len(view.shape) == 4 and view.pixels == view.shape[2:]
+    return is_of_images and view.layout[:-1] == layouts.of_map(view.shape)[:-1]
+
+
 def shuffled_groups(view: View) -> int | None:
     """If it is a channel shuffle of a feature map, of how many groups."""
-    if len(view.shape) != 4 or view.pixels != view.shape[2:] or view.layout[:-1] != layouts.of_map(view.shape)[:-1]:
-        return None
-    return view.layout[-1][0].size if len(view.layout[-1]) == 2 else None
+    return view.layout[-1][0].size if is_a_map_but_for_its_channels(view) and len(view.layout[-1]) == 2 else None
 
 
 def laid_out(values: np.ndarray, layout: Layout) -> np.ndarray:

@@ -28,6 +28,9 @@ def rewrite(graph: Graph) -> None:
     for node in list(graph.nodes):
         if _into_its_layer(graph, node):
             graph.prune()
+    for node in list(graph.nodes):
+        if _absorbs_terms(graph, node):
+            graph.prune()
 
 
 def _become(node: Node, op: str, inputs: list[str], **attributes: object) -> None:
@@ -244,10 +247,10 @@ def _padded_convolution(graph: Graph, node: Node) -> None:
     if not set(filter(None, pad.inputs[1:])) <= graph.constants.keys():
         return
     amounts, is_zeros = graph.option(pad, "pads", 1), not np.any(graph.option(pad, "value", 2, 0))
-    if len(amounts) == 8 and is_zeros and pad.attributes.get("mode", "constant") == "constant" and min(amounts) >= 0:
-        if not any(amounts[:2] + amounts[4:6]):
-            node.attributes["pads"] = np.add(node.attributes.get("pads", 0), amounts[2:4] + amounts[6:]).tolist()
-            node.inputs[0] = pad.inputs[0]
+    is_a_border = len(amounts) == 8 and min(amounts) >= 0 and not any(amounts[:2] + amounts[4:6])
+    if is_a_border and is_zeros and pad.attributes.get("mode", "constant") == "constant":
+        node.attributes["pads"] = np.add(node.attributes.get("pads", 0), amounts[2:4] + amounts[6:]).tolist()
+        node.inputs[0] = pad.inputs[0]
 
 
 def batch_norm_as_affine(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray]:
@@ -257,7 +260,7 @@ def batch_norm_as_affine(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarr
 
 
 def _into_its_layer(graph: Graph, node: Node) -> bool:
-    """A batch norm, a constant factor or term, or an activation. ``twin`` names what the layer is then compared with."""
+    """A batch norm, a constant factor or term, or an activation. The layer is compared with its ``twin``."""
     varying = [name for name in node.inputs if name and name not in graph.constants]
     layer = graph.maker(varying[0], *_LAYERS) if len(varying) == 1 and graph.has_one_use(varying[0]) else None
     if (
@@ -284,6 +287,35 @@ def _into_its_layer(graph: Graph, node: Node) -> bool:
     else:
         return False
     layer.outputs, node.outputs = node.outputs, []
+    return True
+
+
+def _absorbs_terms(graph: Graph, node: Node) -> bool:
+    """A convolution without padding takes into its bias a number that was added to its input, or to parts of it.
+
+    That saves an op, and the bits that the number would push out of what the matrix unit reads.
+    """
+    is_padded = any(node.attributes.get("pads", ())) or node.attributes.get("auto_pad", "").startswith("SAME")
+    if node.op != "Conv" or is_padded or node.attributes.get("group", 1) > 1 or node.inputs[1] not in graph.constants:
+        return False
+    joined = graph.maker(node.inputs[0], "Concat")
+    if not (joined and joined.attributes["axis"] == 1 and graph.has_one_use(joined.output)):
+        joined = None
+    taker = joined or node
+    parts, terms = taker.inputs if joined else taker.inputs[:1], []
+    for place, name in enumerate(parts):
+        found = graph.match(name, ("Add", "x", "term"))
+        if found and graph.scalar(found["x"]) is not None:
+            found = {"x": found["term"], "term": found["x"]}
+        term = graph.scalar(found["term"]) if found and graph.shapes[found["x"]] == graph.shapes[name] else None
+        terms.append(np.full(graph.shapes[name][1], term or 0))
+        if found and term:
+            taker.inputs[place] = found["x"]
+    if not np.concatenate(terms).any():
+        return False
+    weight, bias = graph.constants[node.inputs[1]], graph.constants.get(node.input(2), 0)
+    added = weight.reshape(*weight.shape[:2], -1).sum(-1, np.float64) @ np.concatenate(terms)
+    node.inputs[2:] = [graph.add_constant(node.output, (bias + added).astype(np.float32))]
     return True
 
 

@@ -16,6 +16,7 @@ from ttport.importer.tracing import StaticPart, node_of, traced
 from ttport.rules.errors import BadInputError
 
 _REWRITTEN = ("Relu", "LeakyRelu", "Sigmoid", "HardSwish")  # these always become an Activation
+_GAIN_FOR_BYTES = 0.15  # trained networks for 0..255 have under 0.1, and those for smaller values over 0.4
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Program:
     weights: Mapping[str, np.ndarray]
     twins: Mapping[str, list[str]]
     input_fold: int
+    takes_bytes: bool  # its first filters are so small that they seem made for pixels from 0 to 255
 
 
 def lowered(part: StaticPart, feed: Feed) -> Program:
@@ -54,7 +56,17 @@ def lowered(part: StaticPart, feed: Feed) -> Program:
         weights={name: x for name, x in lowering.weights.items() if {name, name.rpartition(".")[0]} & layers},
         twins=dict(lowering.twins),
         input_fold=lowering.folds.get(takers[0], 1) if len(takers) == 1 else 1,
+        takes_bytes=_first_gain(graph) < _GAIN_FOR_BYTES,
     )
+
+
+def _first_gain(graph: Graph) -> float:
+    """The mean length of the filters of a convolution that takes the pixels as they are, or 1 if there is none."""
+    node = graph.nodes[1 if graph.nodes[0].op == "SpaceToDepth" and len(graph.nodes) > 1 else 0]
+    if node.op != "Conv":
+        return 1.0
+    filters = graph.constants[node.inputs[1]]
+    return float(np.linalg.norm(filters.reshape(len(filters), -1), axis=1).mean())
 
 
 def _lower(lowering: Lowering, node: Node) -> list[tuple[Node, str]]:

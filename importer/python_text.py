@@ -68,6 +68,13 @@ def body(block: Block, template_of: Callable[[Step], str], returned: str) -> tup
     needed, which frees that tensor.
     """
     uses = Counter(value for step in block.steps for value in step.inputs) + Counter(block.outputs)
+    templates = [template_of(step) for step in block.steps]
+    spelled_twice = {
+        value
+        for step, template in zip(block.steps, templates, strict=True)
+        for number, value in enumerate(step.inputs)
+        if len(re.findall(rf"\${number}\b", template)) > 1
+    }
     variables = {value: _variable(number) for number, value in enumerate(block.inputs)}
     parameters, lines = list(variables.values()), []
     waiting: dict[int, tuple[str, list[int]]] = {}  # expressions that are not written yet, and the variables they read
@@ -94,9 +101,9 @@ def body(block: Block, template_of: Callable[[Step], str], returned: str) -> tup
         for value in list(waiting)[:count]:
             write([value], *waiting.pop(value))
 
-    for step in block.steps:
-        text, read = expression(template_of(step), step.inputs)
-        if len(step.outputs) == 1 and uses[step.outputs[0]] == 1:
+    for step, template in zip(block.steps, templates, strict=True):
+        text, read = expression(template, step.inputs)
+        if len(step.outputs) == 1 and uses[step.outputs[0]] == 1 and step.outputs[0] not in spelled_twice:
             waiting[step.outputs[0]] = text, read
         else:
             flush(len(waiting))
@@ -113,7 +120,7 @@ def wrapped(line: str, depth: int) -> list[str]:
     """Indented, and if it is too long, broken at its last brackets as formatters do."""
     indent = _INDENT * depth
     opening, commas = _last_brackets(line)
-    if len(indent + line) <= WIDTH or opening is None:
+    if len(indent + line) <= WIDTH or opening is None or line[opening + 1] in ")]}":
         return [indent + line]
     closing = len(line.rstrip(",:")) - 1
     inner = line[opening + 1 : closing]

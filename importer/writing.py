@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.numpy
 
@@ -17,6 +17,11 @@ from ttport.importer.source import source_of
 from ttport.importer.tracing import selection_of, static_part
 
 
+class Written(NamedTuple):
+    notes: list[str]  # what was chosen without being given
+    takes_bytes: bool
+
+
 def write_port(
     file: Path,
     folder: Path,
@@ -24,8 +29,8 @@ def write_port(
     size: tuple[int, int] | None = None,
     inputs: Mapping[str, Any] | None = None,
     outputs: Sequence[str] = (),
-) -> list[str]:
-    """Into an empty folder. ``name`` is an identifier, and ``size`` is (height, width). It returns its notes."""
+) -> Written:
+    """Into an empty folder. ``name`` is an identifier, and ``size`` is (height, width)."""
     model = onnx_file.load(file)
     feed, notes = feed_of(model, size, inputs or {})
     part = static_part(model, feed, outputs)
@@ -50,4 +55,4 @@ def write_port(
     (folder / GRAPH).write_text(json.dumps(facts, indent=1) + "\n", "utf-8")
     (folder / WEIGHTS).write_bytes(safetensors.numpy.save(dict(program.weights)))
     (folder / ORIGINAL).write_bytes(model.SerializeToString())
-    return notes
+    return Written(notes, program.takes_bytes)

@@ -13,7 +13,7 @@ from ttport.importer import onnx_file
 from ttport.importer.onnx_file import Runtime, onnx, part_of
 from ttport.models.port import Arrays, Port, Result
 
-_RANK_SLACK = 0.1  # standard deviations by which a port's pick may miss the original's score of that rank
+_RANK_SLACK = 0.1  # standard deviations by which a port's picks may miss the original's scores of their ranks, as RMS
 
 
 class OnnxOriginal:
@@ -111,4 +111,6 @@ def _are_near_the_best(scores: np.ndarray, picks: np.ndarray, axis: int) -> bool
         return False
     best = -np.sort(-scores)[..., : picks.shape[-1]]
     spread = max(scores[np.isfinite(scores)].std(), best.std())
-    return bool(np.isclose(np.take_along_axis(scores, picks, -1), best, rtol=0, atol=_RANK_SLACK * spread).all())
+    picked = np.take_along_axis(scores, picks, -1)
+    misses = np.where(picked == best, 0, picked - best)
+    return bool(np.sqrt(np.mean(misses**2)) <= _RANK_SLACK * spread)

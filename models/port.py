@@ -102,8 +102,8 @@ class Port(abc.ABC):
     def require_detections(self) -> None:
         if not self.detects:
             raise BadInputError(
-                "an ONNX file does not say how photos are prepared or outputs decoded: give --config, with a preset or a"
-                " file; in a port's folder, fill in settings.json"
+                "an ONNX file does not say how photos are prepared or outputs decoded: give --config, with a preset"
+                " or a file; in a port's folder, fill in settings.json"
             )
 
     def frame(self, image: Image) -> Arrays:

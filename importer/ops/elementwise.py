@@ -153,6 +153,10 @@ def _binary(lowering: Lowering, node: Node) -> View:
 
 
 def _with_a_number(lowering: Lowering, op: str, view: View, value: float, is_reversed: bool) -> View:
+    if view.pixels and value and (op == "Add" or (op == "Sub" and not is_reversed)):
+        return view._replace(
+            value=lowering.emit(f"shifted($0, {number(value if op == 'Add' else -value)})", view.value)
+        )
     template = _REVERSED.get(op, _BINARY[op]) if is_reversed else _BINARY[op]
     if op == "Div" and not is_reversed and value:
         template, value = _BINARY["Mul"], 1 / value

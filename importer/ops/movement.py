@@ -47,7 +47,7 @@ def narrowed(lowering: Lowering, view: View, axis: int, start: int, stop: int) -
     if axis == 1 and (groups := shuffled_groups(view)):
         return lowering.as_map(lowering.picked_channels(view, groups, slice(start, stop)), shape)
     if _is_channels(view, axis):
-        value = lowering.emit(f"$0.holding(narrow($1, -1, {start}, {size}))", view.value, lowering.tensor(view))
+        value = lowering.emit(f"channels($0, {start}, {stop})", view.value)
         return View(value, shape, layouts.resized(view.layout, axis, size), view.pixels)
     layout, dim = layouts.leading_with(view.layout, view.shape, axis)
     if layout[-1] == (Piece(axis, 1, view.shape[axis]),) and view.shape[axis] <= _FEW_COLUMNS and any(layout[:-1]):

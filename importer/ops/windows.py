@@ -5,8 +5,7 @@ import numpy as np
 from ttport.common.resize import source_pixels
 from ttport.importer.blocks import Setting
 from ttport.importer.graph import Graph, Node, UnsupportedError
-from ttport.importer.lowering import Form, Lowering, View, laid_out, lowers, option, shuffled_groups
-from ttport.importer.python_text import literal
+from ttport.importer.lowering import Form, Lowering, View, is_a_map_but_for_its_channels, laid_out, lowers, option
 
 _LARGEST_COMPARED = 3  # a wider float32 max pool would take dozens of ops
 
@@ -46,14 +45,16 @@ def _window(graph: Graph, node: Node, kernel: tuple[int, ...]) -> list[Setting]:
 def _convolution(lowering: Lowering, node: Node) -> View:
     view, weights, groups = _images(lowering, node), parameters(lowering.graph, node), node.attributes.get("group", 1)
     weight, dilation = weights["weight"], tuple(node.attributes.get("dilations", [1]))
-    if groups == 1 and shuffled_groups(view):  # the filters can take the channels as they lie
-        weights["weight"] = weight[:, laid_out(np.arange(view.shape[1])[None], view.layout[-1:])]
+    if groups == 1 and is_a_map_but_for_its_channels(view):  # the filters can take the channels as they lie
+        weights["weight"] = weight[:, laid_out(np.arange(view.shape[1]), view.layout[-1:])]
         view = lowering.as_map(view.value, view.shape)
     options = [*_window(lowering.graph, node, weight.shape[2:]), option("dilation", dilation, 1)]
     kind = "depthwise" if groups == len(weight) > 1 else "conv"
     if kind == "conv":
         options.append(option("groups", groups, 1))
     options.append(option("activation", node.attributes.get("activation")))
+    is_first = node is next(other for other in lowering.graph.nodes if other.op == "Conv")
+    options.append(option("balanced", is_first, False))
     form = Form("$layer($0)", f"$scope.{kind}($options)", kind)
     value = lowering.layer(node, form, lowering.feature_map(view), weights, *options)
     strides = set(node.attributes.get("strides", [1]))
@@ -97,7 +98,7 @@ def _pool(lowering: Lowering, node: Node) -> View:
     else:
         value = lowering.feature_map(view)
         if max(kernel) > _LARGEST_COMPARED:
-            value = lowering.emit(f"$0.holding(cast($0.rows, {literal('bfloat16')}))", value)
+            value = lowering.emit('$0.cast("bfloat16")', value)
         keywords = ", ".join(f"{label}={text}" for label, text, default in options if text != default)
         value = lowering.emit(f"max_pool2d($0, {keywords})", value)
     return lowering.as_map(value, lowering.graph.shapes[node.output])

@@ -1,6 +1,7 @@
 """From an ONNX file to a port's folder: the user's own, or one in the cache."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import json
 import sys
@@ -25,7 +26,9 @@ def write_folder(file: Path, folder: Path, name: str, settings: Settings) -> lis
     from ttport.importer.writing import write_port
 
     size = (settings.size[0], settings.size[1]) if settings.size else None
-    notes = write_port(file, folder, name, size, settings.inputs, settings.outputs)
+    notes, takes_bytes = write_port(file, folder, name, size, settings.inputs, settings.outputs)
+    if takes_bytes and not settings.decoder and (settings.mean, settings.std) == (Settings.mean, Settings.std):
+        settings = dataclasses.replace(settings, std=1)  # a dark picture would test little
     fields = {key: value for key, value in vars(settings).items() if key not in ("size", "inputs", "outputs")}
     (folder / files.SETTINGS).write_text(json.dumps({"format": FORMAT, **fields}, indent=1) + "\n", "utf-8")
     return notes
