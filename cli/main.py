@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from ttport.cli import bench, check, detect, estimate, evaluate, machine, new, probe, run, tune, verify
+from ttport.cli import bench, check, detect, estimate, evaluate, export, machine, new, probe, run, tune, verify
 from ttport.cli.terminal import complain
 from ttport.rules.errors import DeviceDefectError, NotModelledError, RefusedError, TTPortError
 
@@ -28,6 +28,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": evaluate.evaluate,
     "bench": bench.bench,
     "estimate": estimate.estimate,
+    "export": export.export,
     "run": run.run,
     "probe": probe.probe,
     "doctor": machine.doctor,

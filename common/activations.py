@@ -31,14 +31,14 @@ class Activation(NamedTuple):
 
     def fused(self, ttnn: Ttnn) -> TtnnConfig | None:
         """For a kernel's config. It is None if the activation is an op of its own: see ``finish``."""
-        if self.name.startswith("hard"):  # avoids fused-hardswish-is-dropped; a matmul has no hardsigmoid
+        if self.name.startswith("hard"):  # kernels drop hardswish, and a matmul has no hardsigmoid
             return None
         parameters = {"leaky_relu": [float(self.slope)], "gelu": [False]}.get(self.name, [])  # not the fast GELU
         return ttnn.UnaryWithParam(getattr(ttnn.UnaryOpType, self.name.upper()), *parameters)
 
     def finish(self, x: Tensor) -> Tensor:
         """The result of a kernel that was given ``fused``."""
-        return x if self.fused(api(x)) else self(x)
+        return x if self.fused(api(x)) else self(x)  # avoids fused-hardswish-is-dropped
 
     def __call__(self, x: Tensor) -> Tensor:
         slope = [float(self.slope)] if self.name == "leaky_relu" else []

@@ -36,7 +36,7 @@ _LARGEST_BFLOAT16 = (2 - 2.0**-7) * 2.0**127
 def gather(values: Kind, index: Data) -> Kind:
     """``values[..., index]`` row by row, as ``torch.gather`` along the last dimension.
 
-    On the device it works on tiles, which avoids gather-row-major, and its time grows with both widths. An index that
+    On the device it works on tiles, and its time grows with both widths. An index that
     is on the device cannot be checked there, and must lie in 0..N-1.
     """
     if is_device_tensor(values):
@@ -44,7 +44,7 @@ def gather(values: Kind, index: Data) -> Kind:
             index = upload(_checked(index, values.shape[-1]), device_of(values), "uint32")
         if is_empty(index):
             return empty(values, index.shape, values.dtype)
-        return api(values).gather(tiled(values), -1, cast(tiled(index), "uint32"))
+        return api(values).gather(tiled(values), -1, cast(tiled(index), "uint32"))  # avoids gather-row-major
     if is_device_tensor(index):
         raise BadInputError("the index is on a device, and the values are not")
     array = as_array(values)
@@ -94,7 +94,8 @@ def select(values: Tensor, picks: Tensor) -> Tensor:
 
     The matrix unit reads 11 bits of a value, so it gets each in three parts.
     """
-    low, middle, high = (matmul(part, picks, precision=FLOAT32) for part in _in_three_parts(tiled(values)))
+    parts = _in_three_parts(tiled(values))  # avoids matmul-rounds-coordinates
+    low, middle, high = (matmul(part, picks, precision=FLOAT32) for part in parts)
     return low + middle + high
 
 

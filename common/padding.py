@@ -55,13 +55,13 @@ def estimate_encoded_max_length(audio_signal: ArrayLike, sample_rate: int, frame
 
 
 def pad(x: Tensor, amounts: Sequence[int], value: float = 0.0) -> Tensor:
-    """Extend the end of each dimension of a device tensor, exactly. It is tiled, which avoids pad-float32-value."""
+    """Extend the end of each dimension of a device tensor, exactly. It is tiled."""
     if len(amounts) > len(x.shape) or any(amount < 0 for amount in amounts):
         raise BadInputError(f"cannot extend {list(x.shape)} by {list(amounts)}")
     if is_empty(x):  # ttnn would give zeros
         ends = [0] * (len(x.shape) - len(amounts)) + list(amounts)
         return upload(np.full(np.add(tuple(x.shape), ends), value), device_of(x), x.dtype)
-    return api(x).pad(tiled(x), [(0, int(amount)) for amount in amounts], float(value))
+    return api(x).pad(tiled(x), [(0, int(amount)) for amount in amounts], float(value))  # avoids pad-float32-value
 
 
 def key_mask(valid: ArrayLike) -> np.ndarray:

@@ -156,14 +156,18 @@ def compare(x: Tensor, op: Literal["lt", "le", "gt", "ge"], threshold: float) ->
 
 
 def permute(x: Tensor, dims: Sequence[int]) -> Tensor:
-    """Tiled. For float32 the last dimension is moved by a transpose alone, which avoids float32-permute."""
+    """Tiled. For float32 the last dimension is moved by a transpose alone."""
     ttnn, x, rank = api(x), tiled(x), len(x.shape)
     wanted = [dim % rank for dim in dims]
     if x.dtype != ttnn.float32 or wanted[-1] == rank - 1:
         return ttnn.permute(x, wanted)
     leading = [dim for dim in wanted[:-1] if dim != rank - 1]
-    x = ttnn.transpose(ttnn.permute(x, [*leading, wanted[-1], rank - 1]), -2, -1)
-    return ttnn.permute(x, [[*leading, rank - 1, wanted[-1]].index(dim) for dim in wanted])
+    x = ttnn.transpose(_permuted(x, [*leading, wanted[-1], rank - 1]), -2, -1)  # avoids float32-permute
+    return _permuted(x, [[*leading, rank - 1, wanted[-1]].index(dim) for dim in wanted])
+
+
+def _permuted(x: Tensor, order: list[int]) -> Tensor:
+    return x if order == sorted(order) else api(x).permute(x, order)
 
 
 def _joined_shape(tensors: Sequence[Tensor], dim: int) -> list[int]:
@@ -181,7 +185,7 @@ def in_one_format(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
-    """Tiled. float32 rows that end inside a tile are joined as columns, which avoids float32-concat."""
+    """Tiled. float32 rows that end inside a tile are joined as columns."""
     ttnn, shape = api(tensors[0]), _joined_shape(tensors, dim)
     if 0 in shape:
         return empty(tensors[0], shape, tensors[0].dtype)
@@ -197,7 +201,7 @@ def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
         return ttnn.concat(tensors, dim, memory_config=place(tensors[0], shape))
     if len(shape) == 1:
         return ttnn.reshape(concat([ttnn.reshape(x, (1, -1)) for x in tensors], -1), (-1,))
-    return ttnn.transpose(concat([ttnn.transpose(x, -2, -1) for x in tensors], -2), -2, -1)
+    return ttnn.transpose(concat([ttnn.transpose(x, -2, -1) for x in tensors], -2), -2, -1)  # avoids float32-concat
 
 
 def concat_rows(tensors: Sequence[Tensor], dim: int) -> Tensor:

@@ -53,7 +53,7 @@ def top_values(x: Tensor, k: int = 1, largest: bool = True) -> Tensor:
     """The ``k`` largest values of each row of a device tensor, in order."""
     ttnn, (*leading, width) = api(x), x.shape
     if width <= _ONE_CORE_SORT or 2 * k > _ONE_CORE_SORT:
-        return narrow(ttnn.sort(tiled(x), -1, descending=largest)[0], -1, 0, k)
+        return narrow(ttnn.sort(tiled(x), -1, descending=largest)[0], -1, 0, k)  # avoids float32-max
     parts = math.ceil(width / _ONE_CORE_SORT)
     padded = pad(x, [0] * len(leading) + [parts * _ONE_CORE_SORT - width], -math.inf if largest else math.inf)
     finalists = top_values(ttnn.reshape(padded, (-1, 1, parts, _ONE_CORE_SORT)), k, largest)
@@ -137,7 +137,7 @@ class _Pairs:
         ttnn = api(scores)
         is_nan = ttnn.ne(scores, scores)
         # Equal scores share a place. With a fraction for its index, that is a key without ties.
-        keys = self._count("gt", ttnn.where(is_nan, math.inf, scores)) - is_nan + self.tie_breaks
+        keys = self._count("gt", ttnn.where(is_nan, math.inf, scores)) - is_nan + self.tie_breaks  # avoids sort-ties
         return _compared("eq", ttnn.transpose(self._count("lt", keys), -2, -1), self.ranks)
 
     def _count(self, op: str, row: Tensor) -> Tensor:

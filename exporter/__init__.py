@@ -1,1 +1,1 @@
-"""Writing a port as plain ttnn, in tt-metal's layout."""
+"""Writing a port out as plain ttnn, in the layout of tt-metal's models."""

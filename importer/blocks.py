@@ -52,17 +52,26 @@ class Block:
     parameters: tuple[Setting, ...] = ()  # with the values of its first call
     module: str | None = None  # the name of its first call
 
+    @property
+    def has_whole_names(self) -> bool:
+        """Whether it names layers from the root, so that no module can be its caller."""
+        return self.module is None and any(step.names or _has_whole_names(step) for step in self.steps)
+
     def inner_blocks(self) -> Iterator["Block"]:
         """Each once, before any that calls it."""
         inner = dict.fromkeys(step.form for step in self.steps if isinstance(step.form, Block))
         yield from dict.fromkeys(found for block in inner for found in (*block.inner_blocks(), block))
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     start: int
     steps: Sequence[Step]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+
+
+def _has_whole_names(step: Step) -> bool:
+    return isinstance(step.form, Block) and step.form.has_whole_names
 
 
 def pruned(steps: Sequence[Step], outputs: Sequence[int]) -> list[Step]:
@@ -88,7 +97,7 @@ def with_blocks(program: Block, overhead: float, lines_per_call: float) -> Block
             steps[run.start : run.start + len(run.steps)] = [call]
 
 
-def _repeats(steps: Sequence[Step], outputs: Sequence[int]) -> Iterator[list[_Run]]:
+def _repeats(steps: Sequence[Step], outputs: Sequence[int]) -> Iterator[list[Run]]:
     """Each set of runs that have the same steps, wired alike, and do not overlap."""
     last_use = {value: place for place, step in enumerate(steps) for value in step.inputs}
     last_use |= dict.fromkeys(outputs, len(steps))
@@ -103,7 +112,7 @@ def _repeats(steps: Sequence[Step], outputs: Sequence[int]) -> Iterator[list[_Ru
             longer += [same for same in by_form.values() if same[-1] - same[0] >= length]
         alike = longer
         for starts in alike:
-            by_wiring = defaultdict[Hashable, list[_Run]](list)
+            by_wiring = defaultdict[Hashable, list[Run]](list)
             for start in starts:
                 run, wiring = run_of(steps, start, length, last_use)
                 same = by_wiring[wiring]
@@ -113,7 +122,7 @@ def _repeats(steps: Sequence[Step], outputs: Sequence[int]) -> Iterator[list[_Ru
             yield from (runs for runs in by_wiring.values() if len(runs) > 1)
 
 
-def run_of(steps: Sequence[Step], start: int, length: int, last_use: dict[int, int]) -> tuple[_Run, Hashable]:
+def run_of(steps: Sequence[Step], start: int, length: int, last_use: dict[int, int]) -> tuple[Run, Hashable]:
     """Those steps, and how they are wired, by the order in which their values first appear."""
     own = steps[start : start + length]
     made = {value for step in own for value in step.outputs}
@@ -121,7 +130,7 @@ def run_of(steps: Sequence[Step], start: int, length: int, last_use: dict[int, i
     wiring = tuple(places.setdefault(value, len(places)) for step in own for value in (*step.inputs, *step.outputs))
     inputs = tuple(value for value in places if value not in made)
     outputs = tuple(value for value in places if value in made and last_use.get(value, 0) >= start + length)
-    return _Run(start, own, inputs, outputs), (wiring, tuple(places[value] for value in outputs))
+    return Run(start, own, inputs, outputs), (wiring, tuple(places[value] for value in outputs))
 
 
 def _layers_by_module(steps: Sequence[Step]) -> Counter[str]:
@@ -129,8 +138,10 @@ def _layers_by_module(steps: Sequence[Step]) -> Counter[str]:
     return Counter(".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1))
 
 
-def _modules_of(runs: Sequence[_Run]) -> list[str] | None:
+def _modules_of(runs: Sequence[Run]) -> list[str] | None:
     """The module that each run lies in, if their layers' names are the same from there on."""
+    if any(map(_has_whole_names, runs[0].steps)):
+        return None
     modules, rests = [], set()
     for run in runs:
         paths = [name.split(".") for step in run.steps for name in step.names]
@@ -142,7 +153,7 @@ def _modules_of(runs: Sequence[_Run]) -> list[str] | None:
     return modules if len(rests) == 1 and all(modules) and all(rests.pop()) else None
 
 
-def _columns(runs: Sequence[_Run], modules: Sequence[str] | None) -> list[tuple[Setting, ...]]:
+def _columns(runs: Sequence[Run], modules: Sequence[str] | None) -> list[tuple[Setting, ...]]:
     """For each setting of the block's steps, its value in each run."""
 
     def inside(setting: Setting, module: str) -> Setting:
@@ -160,7 +171,11 @@ def _varying(columns: Sequence[tuple[Setting, ...]]) -> list[tuple[Setting, ...]
     return list(dict.fromkeys(column for column in columns if len(set(column)) > 1))
 
 
-def _saving(runs: Sequence[_Run], layers: Counter[str], overhead: float, lines_per_call: float) -> float:
+def count_parameters(runs: Sequence[Run]) -> int:
+    return len(_varying(_columns(runs, _modules_of(runs))))
+
+
+def _saving(runs: Sequence[Run], layers: Counter[str], overhead: float, lines_per_call: float) -> float:
     lines = sum(step.lines for step in runs[0].steps)
     saved = (len(runs) - 1) * lines - len(runs) * lines_per_call - overhead
     if saved <= 0:
@@ -177,7 +192,7 @@ def _saving(runs: Sequence[_Run], layers: Counter[str], overhead: float, lines_p
     return saved * (_MODULE_BONUS if is_whole_module else 1) / (ends * (1 + options))
 
 
-def calls_of_a_block(runs: Sequence[_Run], lines: float) -> list[Step]:
+def calls_of_a_block(runs: Sequence[Run], lines: float) -> list[Step]:
     """One step for each of these runs, which have the same forms and wiring."""
     modules = _modules_of(runs)
     columns = _columns(runs, modules)

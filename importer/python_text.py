@@ -61,7 +61,9 @@ def _filled(template: str, operands: Sequence[str]) -> str:
     return re.sub(r"""\$(\d+)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", operand, template)
 
 
-def body(block: Block, template_of: Callable[[Step], str], returned: str) -> tuple[list[str], list[str]]:
+def body(
+    block: Block, template_of: Callable[[Step], str], returned: str, comment_on: Callable[[Step], str] = lambda _: ""
+) -> tuple[list[str], list[str]]:
     """The names of its inputs, and its lines. ``returned`` is a template of its outputs.
 
     A value that only the next step uses is written into that. A variable is used again once its value is no longer
@@ -84,9 +86,10 @@ def body(block: Block, template_of: Callable[[Step], str], returned: str) -> tup
             uses[value] -= 1
             if not uses[value]:
                 del variables[value]
-        for value in outputs:
+        for value in filter(uses.__getitem__, outputs):
             variables[value] = next(n for n in map(_variable, range(len(variables) + 1)) if n not in variables.values())
-        lines.append(f"{', '.join(variables[value] for value in outputs)} = {text}")
+        targets = [variables.get(value, "_") for value in outputs]
+        lines.append(f"{', '.join(targets)} = {text}" if set(targets) - {"_"} else text)
 
     def expression(template: str, inputs: Sequence[int]) -> tuple[str, list[int]]:
         while True:
@@ -101,7 +104,12 @@ def body(block: Block, template_of: Callable[[Step], str], returned: str) -> tup
         for value in list(waiting)[:count]:
             write([value], *waiting.pop(value))
 
+    comment = ""
     for step, template in zip(block.steps, templates, strict=True):
+        if comment_on(step) != comment:
+            flush(len(waiting))
+            comment = comment_on(step)
+            lines += [f"# {comment}"] if comment else []
         text, read = expression(template, step.inputs)
         if len(step.outputs) == 1 and uses[step.outputs[0]] == 1 and step.outputs[0] not in spelled_twice:
             waiting[step.outputs[0]] = text, read
@@ -119,7 +127,7 @@ def _variable(number: int) -> str:
 def wrapped(line: str, depth: int) -> list[str]:
     """Indented, and if it is too long, broken at its last brackets as formatters do."""
     indent = _INDENT * depth
-    opening, commas = _last_brackets(line)
+    opening, commas = (None, []) if line.startswith("#") else _last_brackets(line)
     if len(indent + line) <= WIDTH or opening is None or line[opening + 1] in ")]}":
         return [indent + line]
     closing = len(line.rstrip(",:")) - 1

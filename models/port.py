@@ -70,6 +70,7 @@ class Port(abc.ABC):
     stage_tolerance: ClassVar[Tolerance] = Tolerance(0.1, 0.01)
     layer_tolerance: ClassVar[float] = 0.01  # the relative RMS error of one layer whose inputs are the original's
 
+    iou_threshold: float = 0.5  # of its NMS, if it has one
     detects: bool = True  # or else it has raw outputs only
     notes: Sequence[str] = ()  # what the commands should say of it
 

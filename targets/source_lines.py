@@ -24,6 +24,13 @@ def users_line(stack: Sequence[traceback.FrameSummary]) -> str:
     return f"{frame.filename}:{frame.lineno}: {frame.line}"
 
 
+def is_model_code(path: Path) -> bool:
+    """Whether a file is a helper's, a port's or the user's own."""
+    path = path.resolve()
+    package = _package_of(path)
+    return package in ("common", "models") if package else not any(map(path.is_relative_to, _LIBRARIES))
+
+
 def _package_of(path: Path) -> str | None:
     """Which of the kit's packages a file is in. Each has a py.typed, which a checkout's tests do not."""
     if not path.is_relative_to(_KIT):

@@ -50,6 +50,7 @@ class ImportedPort(Port):
         self.settings = Settings.read(self.folder / files.SETTINGS)
         self.weights = checkpoints.load(self.folder / files.WEIGHTS)
         self.labels, self.threshold = self.settings.label_names, self.settings.threshold
+        self.iou_threshold = self.settings.iou_threshold
         self.input_fold, self.detects = facts["input_fold"], self.settings.decoder is not None
         self.output_shapes: Mapping[str, list[int]] = facts["outputs"]
         self.tolerances = dict.fromkeys(self.output_shapes, self.output_tolerance)
@@ -87,7 +88,7 @@ class ImportedPort(Port):
             if (classes := found.scores.shape[1]) != max(self.labels) + 1:
                 raise BadInputError(f"the model has {classes} classes, and the settings name {max(self.labels) + 1}")
             scores = np.where(np.isin(np.arange(classes), list(self.labels)), found.scores, np.float32(0))
-            kept = class_nms(found.boxes, scores, self.settings.iou_threshold, max(threshold, LOWEST_SCORE))
+            kept = class_nms(found.boxes, scores, self.iou_threshold, max(threshold, LOWEST_SCORE))
             found = Listed(found.boxes[kept.indices], kept.scores, np.asarray(kept.labels))
         return self.in_photo(found, size, threshold)
 

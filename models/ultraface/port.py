@@ -26,6 +26,7 @@ class SlimPort(Port):
     fast_plan = Plan(Precision("HiFi3"))
     input_fold = 2
     threshold = 0.7
+    iou_threshold = config.IOU_THRESHOLD
     judged_by_detections = ("selection",)
     tolerances: Mapping[str, Tolerance] = {"scores": Tolerance(0.05, 0.01), "boxes": Tolerance(0.01, 0.002)}
 

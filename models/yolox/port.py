@@ -56,13 +56,13 @@ class YoloxPort(BuiltInImport):
         self.judged_by_detections = ("boxes", "scores", "selection")
 
     def model(self, scope: Scope) -> Yolox:
-        return Yolox(scope, super().model(scope), self.size, self.shape, self.settings.iou_threshold)
+        return Yolox(scope, super().model(scope), self.size, self.shape, self.iou_threshold)
 
     def detections(self, outputs: Arrays, size: tuple[int, int], threshold: float) -> Detections:
         if "selection" not in outputs:  # the original's, which the host decodes
             return super().detections(outputs, size, threshold)
         planes, scores = outputs["boxes"], outputs["scores"]
         (kept,) = finish_by_class(
-            outputs["selection"], planes, scores, self.settings.iou_threshold, max(threshold, LOWEST_SCORE)
+            outputs["selection"], planes, scores, self.iou_threshold, max(threshold, LOWEST_SCORE)
         )
         return self.in_photo(Listed(np.asarray(kept.boxes), kept.scores, np.asarray(kept.labels)), size, threshold)
