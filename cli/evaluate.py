@@ -41,6 +41,7 @@ def evaluate(
     check_folder(out)
     job = Job.of(model, weights, size, precision, config=config, outputs=ends)
     port = job.load()
+    port.require_detections()
     data = DataSet.read(annotations, port.labels, images)
     pairs = {}
     stated = {photo.path: photo.size for photo in data.photos}

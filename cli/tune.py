@@ -41,7 +41,7 @@ def tune(
     ends: options.Outputs = None,
     threshold: options.Threshold = None,
 ) -> None:
-    """Search on the emulator for the cheapest precision that keeps the original's detections."""
+    """Search on the emulator for the fastest precision, by the cost model, that keeps the original's detections."""
     from ttport.cli import outputs
     from ttport.common.files import check_outputs
     from ttport.common.images import find_photos
@@ -65,7 +65,7 @@ def tune(
         found = search_plan(port, chosen.open(), searching, others, agreement, threshold, stages, shown.advance)
     found.plan.save(out)
     print(f"{printable(model)} on {chosen}")
-    _print_tuned(found)
+    _print_tuned(found, port.detects)
     print(f"The plan is in {printable(out)}; pass it as --precision.")
     raise typer.Exit(1 if unread else 0)
 
@@ -89,16 +89,24 @@ def _distinct_readable(photos: Sequence[Path], unread: list[Path]) -> Iterator[P
         yield photo
 
 
-def _print_tuned(found: "Tuned") -> None:
+def _print_tuned(found: "Tuned", detects: bool) -> None:
     from ttport.verify.tuning.confirmation import CONFIDENCE, RISK
 
     now, before = found.work.share_of_hifi4, found.work_before.share_of_hifi4
+    share = found.work.microseconds / found.work_before.microseconds
+    print(f"estimated time: {share:.1%} of the port's own plan's; ttport estimate gives it in ms")
     print(f"multiply-adds times phases: {now:.1%} of all-HiFi4, from {before:.1%}")
     for rejection in found.rejections:
         print(f"turned down, at {printable(rejection)}")
     if found.work == found.work_before:
-        print("No plan with less work holds.")
+        print("No faster plan holds.")
     searched, confirmed = found.searched, found.confirmed
+    if not detects:
+        print(
+            f"Its raw outputs pass verify on {len(searched.nearby)} searched and {len(confirmed.nearby)} other photos."
+        )
+        print("No detection was compared: --config says how to decode them.")
+        return
     print(f"on {len(searched.nearby)} searched photos: {searched.verdict.detections}")
     print(f"on {len(confirmed.nearby)} other photos: {confirmed.verdict.detections}")
     print(f"  with {CONFIDENCE:.0%} confidence, by that count alone: at least {confirmed.lowest_share(RISK):.1%}")

@@ -1,16 +1,19 @@
 """Counting the matrix unit's work in matmuls, convolutions and attention, from the calls that ask for it."""
 
+import operator
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from PIL.Image import Image
 
 from ttport.common.precision import FIDELITIES, Plan
 from ttport.emulator.table import OPS
+from ttport.estimator.calls import programs_of
+from ttport.estimator.model import CostModel
 from ttport.models.port import Port
 from ttport.models.run import Session
 from ttport.rules.calls import Call
-from ttport.targets import Device, api
+from ttport.targets import Device, api, platform_of
 from ttport.targets.calls import intercepted
 
 _HIFI4_PHASES = len(FIDELITIES)  # each fidelity adds one
@@ -25,9 +28,10 @@ class Work:
 
     multiply_adds: int = 0
     times_phases: int = 0
+    microseconds: float = 0  # of all ops, by the cost model without ttnn's choices
 
     def __add__(self, other: "Work") -> "Work":
-        return Work(self.multiply_adds + other.multiply_adds, self.times_phases + other.times_phases)
+        return Work(*map(operator.add, astuple(self), astuple(other)))
 
     @property
     def share_of_hifi4(self) -> float:
@@ -53,8 +57,13 @@ def work_by_layer(port: Port, device: Device, image: Image, plan: Plan | None = 
         totals[name] = sum(pending, totals[name])
         pending.clear()
 
-    with intercepted(api(device), lambda call: pending.append(work_of(call))):
-        session = Session(port, device, plan=plan, inspector=lambda layer, _: book(layer.name))
+    def note(call: Call) -> None:
+        microseconds = sum(cost_of(program).microseconds for program in programs_of(call))
+        pending.append(replace(work_of(call), microseconds=microseconds))
+
+    cost_of = CostModel(platform_of(device))
+    session = Session(port, device, plan=plan, inspector=lambda layer, _: book(layer.name))
+    with intercepted(api(device), note):
         session(image)
     book("")
     return dict(totals)

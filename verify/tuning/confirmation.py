@@ -65,22 +65,26 @@ def tune(
         raise BadInputError("the port has no tolerances, so there is no output to measure a plan's noise on")
     report("running the original")
     judge = Judge(port, device, port.threshold if threshold is None else threshold)
-    searching, confirming = _split(map(judge.example, search_photos), map(judge.example, other_photos), needed)
+    first, others = map(judge.example, search_photos), map(judge.example, other_photos)
+    if port.detects:
+        searching, confirming = _split(first, others, needed)
+    else:  # only its tolerances can judge it
+        searching, confirming = list(first), list(itertools.islice(others, _ENOUGH_PHOTOS))
     search = Search(port, device, judge, searching, needed, stages, report)
 
     rejections: list[str] = []
     for tries_left in reversed(range(_CHEAPER_TRIES + 1)):
         plan = search.candidate if tries_left else search.start
-        cost = f"{search.work_of(plan).share_of_hifi4:.1%} of all-HiFi4's work"
+        cost = f"{search.share_of_time(plan):.1%} of the estimated time"
         report(f"confirming the plan with {cost} on {len(confirming)} other photos")
         searched = search.evidence(plan)
         confirmed = judge(plan, confirming)
-        objection = _objection(searched, confirmed, needed)
+        objection = _objection(searched, confirmed, needed if port.detects else None)
         if not objection:
             return Tuned(
                 plan=plan,
                 work=search.work_of(plan),
-                work_before=search.work_of(port.plan),
+                work_before=search.work_of(search.start),
                 searched=searched,
                 confirmed=confirmed,
                 thresholds=(judge.nearby[0], judge.nearby[-1]),
@@ -124,12 +128,14 @@ def _detections_in(examples: Sequence[Example]) -> int:
     return sum(example.count for example in examples)
 
 
-def _objection(searched: Evidence, confirmed: Evidence, needed: float) -> str | None:
+def _objection(searched: Evidence, confirmed: Evidence, needed: float | None) -> str | None:
     """Why a plan does not hold, if it does not."""
     on_all = searched.verdict + confirmed.verdict
     failures = confirmed.verdict.outcome.failures + on_all.outcome.failures
     if failures:
         return f"verify would fail it ({failures[0]})"
+    if needed is None:
+        return None
     if confirmed.verdict.detections.count < fewest_detections(needed):
         return "the photos that are left to confirm on have too few detections to tell"
     for photos, agreed in (("the other", confirmed.verdict.detections), ("all the", on_all.detections)):

@@ -88,7 +88,12 @@ class Judge:
         expected = self._original(load_image(photo))
         for name in expected.stages.keys() - self._port.tolerances.keys():
             del expected.stages[name]  # they are large, and no plan is judged by them
-        return Example(photo, expected, len(detections_of(self._port, expected, self.threshold)))
+        return Example(photo, expected, len(self._detections(expected, self.threshold)))
+
+    def _detections(self, result: Result, threshold: float) -> Detections:
+        if self._port.detects:
+            return detections_of(self._port, result, threshold)
+        return Detections(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
 
     def __call__(self, plan: Plan, examples: Sequence[Example]) -> Evidence:
         """It ends at the first photo whose outputs ``verify`` would fail."""
@@ -102,8 +107,8 @@ class Judge:
             if verdict.has_faulty_output:
                 evidence.failed_on = example
                 break
-            found = detections_of(port, actual, self.nearby[0])
-            expected = detections_of(port, example.expected, self.nearby[0])
+            found = self._detections(actual, self.nearby[0])
+            expected = self._detections(example.expected, self.nearby[0])
             evidence.nearby.append(_kept(found, expected, self.nearby))
         return evidence
 

@@ -1,9 +1,9 @@
-"""Ever cheaper precision plans, in the order of the noise that they add for the work that they save."""
+"""Ever cheaper precision plans, in the order of the noise that they add for the time that they save."""
 
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,13 +15,11 @@ from ttport.models.port import Port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, DeviceDefectError, NotModelledError, RefusedError
 from ttport.targets import Device
-from ttport.verify.costs.matrix_work import Work
 
 Group = list[str]  # the names of layers that change together
 Step = Callable[[Precision], Precision]
 
 _LOWER_FIDELITIES = ("HiFi2", "LoFi")
-_HARMLESS = 1.1  # a cheaper format saves the matrix unit nothing, so it may add only this much to the plan's noise
 
 
 class Noise:
@@ -62,9 +60,9 @@ class Noise:
 
 
 class _Move(NamedTuple):
-    price: float  # added variance for each multiply-add
+    price: float  # added variance for each microsecond saved
     group: Group
-    fidelity: str
+    step: Step
 
 
 def grouped(start: Plan, layers: Group, count: int, noise: Noise) -> list[Group]:
@@ -84,40 +82,34 @@ def grouped(start: Plan, layers: Group, count: int, noise: Noise) -> list[Group]
     return groups
 
 
-def ladder(start: Plan, groups: Sequence[Group], costs: Mapping[str, Work], noise: Noise) -> list[Plan]:
-    """From ``start``, each lowers the fidelity of the group where that adds the least variance for its saving."""
-    moves: list[_Move] = []
-    for group in groups:
-        multiply_adds = sum(costs[name].multiply_adds for name in group)
-        moves += _moves(start, group, multiply_adds, noise)
+def ladder(start: Plan, groups: Sequence[Group], time_of: Callable[[Plan], float], noise: Noise) -> list[Plan]:
+    """From ``start``, each narrows a format or lowers a fidelity, where that adds the least variance for its saving."""
+    chains = [_at_most(fidelity) for fidelity in _LOWER_FIDELITIES], [_in_bfloat16, _with_bfloat8_weights]
+    moves = [move for group in groups for chain in chains for move in _moves(start, group, chain, time_of, noise)]
     plans = [start]
     for move in sorted(moves, key=lambda move: move.price):
-        plans.append(_changed(plans[-1], move.group, _at_most(move.fidelity)))
+        plans.append(_changed(plans[-1], move.group, move.step))
     return plans
 
 
-def _moves(plan: Plan, group: Group, multiply_adds: int, noise: Noise) -> Iterator[_Move]:
-    """One for each lower fidelity that the group can take. Their prices never fall, so that they keep their order."""
+def _moves(
+    plan: Plan, group: Group, chain: Sequence[Step], time_of: Callable[[Plan], float], noise: Noise
+) -> Iterator[_Move]:
+    """One for each step that saves the group time. Their prices never fall, so that they keep their order."""
     variance = 0.0
     price = 0.0
-    for fidelity in _LOWER_FIDELITIES:
-        lower = _changed(plan, group, _at_most(fidelity))
+    for step in chain:
+        lower = _changed(plan, group, step)
         if lower == plan or noise(lower) == np.inf:
             continue
+        saved = time_of(plan) - time_of(lower)
+        if saved <= 0:
+            continue
         added = max(noise(lower) ** 2 - variance, 0)
-        price = max(price, added / multiply_adds)
-        yield _Move(price, group, fidelity)
+        price = max(price, added / saved)
+        yield _Move(price, group, step)
         plan = lower
         variance += added
-
-
-def with_cheaper_formats(plan: Plan, groups: Sequence[Group], noise: Noise) -> Plan:
-    allowed = noise(plan) * _HARMLESS
-    for group in groups:
-        lower = _changed(plan, group, _in_bfloat16)
-        if lower != plan and noise(lower) <= allowed:
-            plan = lower
-    return plan
 
 
 def _at_most(fidelity: str) -> Step:
@@ -133,6 +125,10 @@ def _in_bfloat16(now: Precision) -> Precision:
     weights = max(now.weights, "bfloat16", key=FLOAT_FORMATS.index)
     activations = max(now.activations, "bfloat16", key=FLOAT_FORMATS.index)
     return dataclasses.replace(now, weights=weights, activations=activations)
+
+
+def _with_bfloat8_weights(now: Precision) -> Precision:
+    return dataclasses.replace(_in_bfloat16(now), weights=max(now.weights, "bfloat8_b", key=FLOAT_FORMATS.index))
 
 
 def _changed(plan: Plan, group: Group, step: Step) -> Plan:

@@ -1,4 +1,4 @@
-"""Finding the cheapest precision plan that does well on a few photos."""
+"""Finding the fastest precision plan that does well on a few photos."""
 
 import bisect
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from ttport.models.run import Report
 from ttport.targets import Device
 from ttport.verify.costs.matrix_work import Work, work_by_layer
 from ttport.verify.tuning.evidence import Evidence, Example, Judge
-from ttport.verify.tuning.ladder import Noise, grouped, ladder, with_cheaper_formats
+from ttport.verify.tuning.ladder import Noise, grouped, ladder
 
 _SEARCH_ALLOWANCE = 2 / 3  # of the allowed loss; the rest is left for the confirmation's uncertainty
 _NOISE_PHOTOS = 2
@@ -55,7 +55,7 @@ class Search:
         own_settings = {layer: port.plan[layer] for layer in self._costs}
         self.start = Plan(port.plan.default, {**port.plan.layers, **own_settings})
 
-        report("measuring each stage's noise at lower fidelities")
+        report("measuring each stage's noise at lower precisions")
         noise = Noise(port, device, images)
         self._groups = grouped(self.start, list(self._costs), stages, noise)
         self._climb(noise)
@@ -65,6 +65,10 @@ class Search:
             by_layer = work_by_layer(self._port, self._device, self._image, plan)
             self._work[plan] = sum(by_layer.values(), Work())
         return self._work[plan]
+
+    def share_of_time(self, plan: Plan) -> float:
+        """Beside the port's own plan."""
+        return self.work_of(plan).microseconds / self.work_of(self.start).microseconds
 
     def evidence(self, plan: Plan) -> Evidence:
         if plan not in self._evidence:
@@ -85,20 +89,16 @@ class Search:
         self.candidate = self._ladder[self._rung]
 
     def _climb(self, noise: Noise) -> None:
-        self._ladder = ladder(self.start, self._groups, self._costs, noise)
+        self._ladder = ladder(self.start, self._groups, lambda plan: self.work_of(plan).microseconds, noise)
         first_poor = bisect.bisect_left(self._ladder, True, lo=1, key=lambda plan: not self._is_promising(plan))
         self._rung = first_poor - 1
         self.candidate = self._ladder[self._rung]
-        self._report("trying cheaper formats")
-        leaner = with_cheaper_formats(self.candidate, self._groups, noise)
-        if leaner != self.candidate and self._is_promising(leaner):
-            self.candidate = leaner
 
     def _is_promising(self, plan: Plan) -> bool:
         evidence = self.evidence(plan)
         failures = evidence.verdict.outcome.failures
         result = f"fails ({failures[0]})" if failures else f"keeps {evidence.nearby_share:.1%}"
-        self._report(f"a plan with {self.work_of(plan).share_of_hifi4:.1%} of all-HiFi4's work {result}")
+        self._report(f"a plan with {self.share_of_time(plan):.1%} of the estimated time {result}")
         return not failures and 1 - evidence.nearby_share <= self._allowed_loss
 
 
