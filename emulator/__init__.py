@@ -4,6 +4,8 @@ from ttport.emulator.chip.formats import TILE as TILE_SIZE
 from ttport.emulator.chip.formats import DataType
 from ttport.emulator.configs import (
     Arch,
+    BcastOpDim,
+    BcastOpMath,
     Conv2dConfig,
     Conv2dSliceConfig,
     DispatchCoreAxis,

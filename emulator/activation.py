@@ -59,7 +59,13 @@ _PARAMETER_COUNTS = {
     **dict.fromkeys(("power", "small_power", "scalar_remainder", "scalar_fmod", "plus", "times", "taken_from"), 1),
     **dict.fromkeys(("maximum", "minimum", "fill", "round"), 1),
 }
-_CHOSEN_BY_INPUT_FORMAT = ("elu", "celu", "selu", "softplus", "erf", "fast_erf")  # the rest go by the accumulator
+# The rest go by the accumulator.
+_CHOSEN_BY_INPUT_FORMAT = ("elu", "celu", "selu", "softplus", "erf", "fast_erf", "i1", "digamma")
+_WITH_OWN_PROGRAM = ("hardswish", "log_sigmoid", "lgamma")
+_NEVER_AFTER_MATRIX_OPS = (
+    *("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "tanhshrink"),
+    *("cbrt", "erfc", "erfinv", "i0", "i1", "digamma"),
+)
 _CHANGED_BY_APPROX_MODE = ("sqrt", "rsqrt", "fast_sqrt", "fast_rsqrt", "reciprocal", "softsign")
 
 
@@ -83,15 +89,15 @@ class Activation(NamedTuple):
     def check_fused(self, math: ComputeMode) -> None:
         """Inside a matmul or a convolution."""
         require_modelled(not _is_formula(self.name), f"{self.name} fused into this op")
+        require_modelled(self.name not in _NEVER_AFTER_MATRIX_OPS, f"{self.name} fused into this op")
         is_changed = math.approximate and self.name in _CHANGED_BY_APPROX_MODE
         warn_unless_exact(not is_changed, f"a fused {self.name} with math_approx_mode")
         self.check(math.vector_unit, is_fused=True)
 
     def check(self, unit: VectorUnit, is_fused: bool) -> None:
-        require_modelled(not (is_fused and self.name == "hardswish"), "a fused HARDSWISH")
+        require_modelled(not (is_fused and self.name in _WITH_OWN_PROGRAM), f"a fused {self.name.upper()}")
         needs_float32_tanh = self.name == "gelu_tanh" or (self.name == "tanh" and unit.fp32)
         require_modelled(not (needs_float32_tanh and unit.arithmetic.wormhole), "float32 tanh on Wormhole")
-        warn_unless_exact(self.name not in formulas.CLOSE, self.name)
         is_mixed = is_fused and unit.fp32 and self.name in _CHOSEN_BY_INPUT_FORMAT
         warn_unless_exact(not is_mixed, f"a fused {self.name} in float32")
         if self.name in KERNELS or self.name in formulas.EXACT:
@@ -105,6 +111,7 @@ _STORE = Activation("stored")
 def resolved(given: Given, in_matmul: bool = False) -> Activation:
     """The kernel that ttnn picks. Only a matmul's own fused GELU is accurate when it is given no parameter."""
     name, parameters = _type_and_parameters(given)
+    require_modelled(name != "typecast", "a fused TYPECAST")
     if name == "sigmoid":
         require_modelled(parameters[:1] in ((), (WHOLE_TILE,)), "sigmoid on part of each tile")
         parameters = parameters[1:]
@@ -148,7 +155,7 @@ def _kernels_digest() -> str:
 
 
 def _is_formula(name: str) -> bool:
-    return name in formulas.EXACT or name in formulas.CLOSE
+    return name in formulas.EXACT
 
 
 def _stored(name: str, unit: VectorUnit, *operands: Lanes) -> Lanes:
@@ -170,11 +177,7 @@ def computed(function: Activation, operands: Sequence[np.ndarray], unit: VectorU
     if not _is_formula(name):
         return apply(_kernel, *operands, *parameters, function=Activation(name), unit=unit, dtype=dtype)
     with np.errstate(all="ignore"):
-        if name in formulas.EXACT:
-            values = np.asarray(formulas.EXACT[name](*operands, *parameters), np.float32)
-        else:
-            values = np.asarray(formulas.CLOSE[name](operands[0].astype(np.float64)), np.float32)
-            unit = VectorUnit(unit.arithmetic, fp32=True)  # so that the packer rounds it
+        values = np.asarray(formulas.EXACT[name](*operands, *parameters), np.float32)
     return apply(_kernel, values, function=_STORE, unit=unit, dtype=dtype)
 
 
@@ -207,7 +210,8 @@ def whole_scalar(value: float, dtype: DataType) -> np.ndarray:
 
 def through(x: Tensor, chain: Sequence[Activation], memory_config: MemoryConfig | None = None) -> Tensor:
     require(chain, "needs at least one function")
-    require_modelled(len(chain) == 1 or Activation("hardswish") not in chain, "HARDSWISH in a chain")
+    for name, _ in chain:
+        require_modelled(len(chain) == 1 or name not in _WITH_OWN_PROGRAM, f"{name.upper()} in a chain")
     arithmetic = x.platform.arithmetic
     if x.dtype.is_integer:
         return x.like(on_integers(x.data, chain, x.dtype, arithmetic), memory_config=memory_config)

@@ -57,7 +57,7 @@ _ON_MATRIX_UNIT = {
 }
 _WITH_BF16_BETWEEN = ("ldexp", "logaddexp", "logaddexp2")
 _RECORDED_EVERYWHERE = ("add", "subtract", "multiply", "divide", "maximum", "minimum", *COMPARISONS)
-_OF_FLOATS = (*_RECORDED_EVERYWHERE, *_COMPOSED, "rsub", "binary_power", "atan2", "remainder", "fmod")
+_OF_FLOATS = (*_RECORDED_EVERYWHERE, *_COMPOSED, "rsub", "binary_power", "atan2", "remainder", "fmod", "xlogy")
 
 
 def _uses_matrix_unit(name: str, a: DataType, b: DataType, is_fast: bool) -> bool:

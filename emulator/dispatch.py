@@ -120,8 +120,8 @@ def _on_one_chip(entry: Op, call: Call) -> Any:
     try:
         result = entry.function(**modelled)
         if isinstance(call.choices, Choices) and not entry.whole_mesh:
-            outliving = () if entry.frees and entry.frees(call) else call.arguments  # what a result may be a view of
-            result = conformed(result, outliving, call.choices)
+            may_be_a_view = not (entry.is_fresh or (entry.frees and entry.frees(call)))
+            result = conformed(result, call.arguments if may_be_a_view else (), call.choices)
     except NotModelledError:
         _enforce_rules(entry, call)  # a defect is the more useful thing to know
         raise

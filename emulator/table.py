@@ -42,6 +42,7 @@ class Op:
     math: Callable[[Call, Platform], ComputeMode] | None = None  # the compute config, with ttnn's defaults resolved
     multiply_adds: Callable[[Call], int] | None = None  # the matrix unit's work
     frees: Callable[[Call], bool] | None = None  # whether the call frees its first argument
+    is_fresh: bool = False  # whether its result is never a view, though ttnn may make it without a device op
     whole_mesh: bool = False  # otherwise it runs once for each chip's share of its tensors
     by_user: bool = False
 
@@ -83,7 +84,8 @@ class Op:
             return {"arguments": positional, "options": named}
         named = {self.other_names.get(name, name): value for name, value in named.items()}
         given = dict(zip(self.positional, positional, strict=False), **named)
-        if len(given) == len(positional) + len(named) and self.required <= given.keys():
+        fits = len(given) == len(positional) + len(named) and self.required <= given.keys()
+        if fits and given.keys() <= self.defaults.keys():
             return self.defaults | given
         for overload in self.overloads:
             try:
@@ -91,6 +93,8 @@ class Op:
             except TypeError:
                 continue
             return self.defaults | overload(*positional, **named)
+        if fits:
+            return self.defaults | given
         raise TypeError(f"ttnn.{self.name}(): incompatible function arguments; it takes {', '.join(self.defaults)}")
 
 
@@ -109,6 +113,7 @@ class Facts(TypedDict, total=False):
     math: Callable[[Call, Platform], ComputeMode]
     multiply_adds: Callable[[Call], int]
     frees: Callable[[Call], bool]
+    is_fresh: bool
     whole_mesh: bool
     by_user: bool
 

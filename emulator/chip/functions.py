@@ -100,8 +100,8 @@ def multiply(unit: VectorUnit, a: Lanes, b: Lanes) -> Lanes:
 _POWER_PARABOLA = (4.79175009e-15, 7.83963543e-08)  # 2**f in f * 2**23, but for the constant
 _POWER_AT_ZERO = 1.0017248
 _POWER_AT_ZERO_IN_16_BITS = 1.001953125
-_MINUS_LN_2_PARTS = (-0.693145752, -1.42860677e-06)
-_EXP_SLOPE = (0.00137805939, 0.00837312452, 0.0416695364, 0.16666472, 0.499999851, 1.0)  # (exp(r) - 1) / r
+MINUS_LN_2_PARTS = (-0.693145752, -1.42860677e-06)
+EXP_SLOPE = (0.00137805939, 0.00837312452, 0.0416695364, 0.16666472, 0.499999851, 1.0)  # (exp(r) - 1) / r
 _EXP_QUARTIC = (4.195943986e-2, 0.16792157983, 0.49998365705, 0.99996228117, 1.00000015108)
 _EXP_PARABOLA = (0.50628367057, 1.01508760099, 0.99984879292)
 
@@ -145,9 +145,9 @@ def _float32_exp(unit: VectorUnit, x: Lanes) -> Lanes:
     """``_sfpu_exp_fp32_accurate_``: a power of two times a polynomial in the rest."""
     binade = _nearest_binade(unit, x, _INT16_MAX)
     rest = x
-    for part in _MINUS_LN_2_PARTS:
+    for part in MINUS_LN_2_PARTS:
         rest = unit.mad(to_float(binade), part, rest)
-    slope = unit.polynomial(rest, *_EXP_SLOPE)
+    slope = unit.polynomial(rest, *EXP_SLOPE)
     value = unit.mad(slope, rest, 1.0)
     scale = exponent(value) + binade
 
@@ -551,22 +551,22 @@ def _float32_normal_distribution(unit: VectorUnit, x: Lanes) -> Lanes:
 
 _ROUNDER = 1.5 * 2**FRACTION_BITS  # adding it leaves the nearest whole number in the lowest bits
 _INVERSE_PI = 0.318309873
-_MINUS_PI_PARTS = (-3.140625, -0.000967025757, -6.27711415e-07, -1.21542013e-10)  # whose multiples are exact
+MINUS_PI_PARTS = (-3.140625, -0.000967025757, -6.27711415e-07, -1.21542013e-10)  # whose multiples are exact
 # (sin(r) - r) / r**3, in r**2
-_FLOAT32_SINE_CURVE = (2.60610341e-06, -0.000198097783, 0.00833306927, -0.166666597)
-_BF16_SINE_CURVE = (-0.000188381673, 0.00832398329, -0.166665345)
+FLOAT32_SINE_CURVE = (2.60610341e-06, -0.000198097783, 0.00833306927, -0.166666597)
+BF16_SINE_CURVE = (-0.000188381673, 0.00832398329, -0.166665345)
 
 
 def _sine_of_rest(unit: VectorUnit, x: Lanes, count: Lanes, of_pi: float, parity: Lanes) -> Lanes:
     """The sine of ``x - count * of_pi * pi``, negated where ``parity`` is odd."""
-    first, *others = (part * of_pi for part in _MINUS_PI_PARTS)
+    first, *others = (part * of_pi for part in MINUS_PI_PARTS)
     rest = unit.multiply_then_add(count, first, x)
     for part in others:
         rest = unit.mad(count, part, rest)
     square = unit.multiply(rest, rest)
     sign_if_odd = parity << LONGEST_SHIFT
     rest ^= sign_if_odd
-    coefficients = _FLOAT32_SINE_CURVE if unit.fp32 else _BF16_SINE_CURVE
+    coefficients = FLOAT32_SINE_CURVE if unit.fp32 else BF16_SINE_CURVE
     curve = unit.polynomial(square, *coefficients)
     cube = unit.multiply(rest, square)
     return unit.round(unit.mad(curve, cube, rest))

@@ -38,6 +38,11 @@ def times(unit: VectorUnit, x: Lanes, scalar: Lanes) -> Lanes:
 
 
 @kernel
+def scaled_and_shifted(unit: VectorUnit, x: Lanes, scale: Lanes, shift: Lanes) -> Lanes:
+    return unit.mad(x, scale, shift)
+
+
+@kernel
 def taken_from(unit: VectorUnit, x: Lanes, scalar: Lanes) -> Lanes:
     return _to_nearest_even(unit, subtract(unit, scalar, x))
 

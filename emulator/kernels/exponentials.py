@@ -45,6 +45,18 @@ _BF16_SOFTPLUS_CURVE = (
     6.9423984729e-01,
 )
 _SOFTPLUS_TAIL = 5.0
+_LOG_SIGMOID_CURVE = (
+    7.4961114649e-08,
+    7.1853546615e-06,
+    5.3185409342e-05,
+    -2.8794066748e-04,
+    -3.3080724534e-03,
+    3.1102809589e-03,
+    0.12142381817,
+    0.49275708199,
+    0.6924354434,
+)
+_XIELU_CURVE = (1.9958837947e-04, 1.4003907563e-03, 8.3331884816e-03, 4.1665088385e-02, 0.16666667163, 0.5000000596)
 _MISH_IS_X_FROM = 8.0
 _EXP2_START = (0.000153422356, 0.00133991241, 0.0096206665, 0.0555037707)
 _EXP2_END = (0.24022603, 0.693147123, 1.0)
@@ -56,11 +68,20 @@ def _less_binades(unit: VectorUnit, x: Lanes, binades: Lanes, parts: tuple[float
     return x
 
 
+def split_binades(unit: VectorUnit, x: Lanes) -> tuple[Lanes, Lanes]:
+    """What is left of ``x`` after the nearest multiple of ln 2, and that multiple as an integer."""
+    binades, count = nearest_whole(unit, unit.multiply(x, LOG2_E))
+    return _less_binades(unit, x, binades, _MINUS_LN_2_PARTS), count
+
+
+def times_power_of_two(x: Lanes, count: Lanes) -> Lanes:
+    scale = exponent(x) + count
+    return where(scale > 0, with_exponent(x, scale), 0)
+
+
 def _elu_curve(unit: VectorUnit, x: Lanes) -> Lanes:
     """``expm1_cw_clamped``."""
-    x = larger(x, _ELU_LOWEST)
-    binades, count = nearest_whole(unit, unit.multiply(x, LOG2_E))
-    rest = _less_binades(unit, x, binades, _MINUS_LN_2_PARTS)
+    rest, count = split_binades(unit, larger(x, _ELU_LOWEST))
     slope = horner(unit, rest, *(_FLOAT32_ELU_SLOPE if unit.fp32 else _BF16_ELU_SLOPE))
     power = with_exponent(x.filled(ONE), count + BIAS)
     return unit.mad(power, unit.multiply(rest, slope), unit.add(power, -1.0))
@@ -85,10 +106,8 @@ def selu(unit: VectorUnit, x: Lanes, scale: Lanes, alpha: Lanes) -> Lanes:
 
 def _softplus_tail(unit: VectorUnit, x: Lanes) -> Lanes:
     """Three terms of ``log(1 + e)``, with ``e = exp(x)``."""
-    binades, count = nearest_whole(unit, unit.multiply(x, LOG2_E))
-    value = horner(unit, _less_binades(unit, x, binades, _MINUS_LN_2_PARTS), *TAYLOR_EXP)
-    scale = exponent(value) + count
-    power = where(scale > 0, with_exponent(value, scale), 0)
+    rest, count = split_binades(unit, x)
+    power = times_power_of_two(horner(unit, rest, *TAYLOR_EXP), count)
     series = unit.mad(power, unit.multiply_then_add(power, 1 / 3, -0.5), 1.0)
     return unit.multiply(power, series)
 
@@ -103,6 +122,28 @@ def softplus(unit: VectorUnit, x: Lanes, beta: Lanes, threshold: Lanes) -> Lanes
     bump = where(is_above(unit, size, _SOFTPLUS_TAIL), tail, bump)
     curve = unit.multiply(fdiv(1.0, beta), unit.add(larger(scaled, 0), bump))
     return where(is_below(unit, scaled, threshold), unit.round(curve), x)
+
+
+@kernel
+def log_sigmoid(unit: VectorUnit, x: Lanes) -> Lanes:
+    """``x`` itself, then a polynomial, and then ``-exp(-x)`` by the fast exponential."""
+    minus_x = negated(x)
+    middle = where(is_below(unit, minus_x, 4.0), negated(unit.polynomial(minus_x, *_LOG_SIGMOID_CURVE)), x)
+    return where(is_below(unit, minus_x, -4.0), negated(unit.store(functions.fast_exp(unit, minus_x))), middle)
+
+
+@kernel
+def xielu(unit: VectorUnit, x: Lanes, above_zero: Lanes, below_zero: Lanes) -> Lanes:
+    """``x / 2``, plus a square above zero, and ``exp(x) - 1 - x`` below."""
+    half = unit.multiply(x, 0.5)
+    binades, count = nearest_whole(unit, larger(unit.multiply(x, LOG2_E), -126.5))
+    value = horner(unit, _less_binades(unit, x, binades, _MINUS_LN_2_PARTS), *TAYLOR_EXP)
+    far = subtract(unit, unit.add(with_exponent(value, exponent(value) + count), -1.0), x)
+    near = unit.multiply(unit.multiply(x, x), unit.polynomial(x, *_XIELU_CURVE))
+    curve = where(is_above(unit, x, -0.5), near, far)
+    curve = where(is_below(unit, x, -1e-6), curve, unit.add(negated(x), -9.999995427e-7))
+    rising = unit.mad(unit.multiply(above_zero, x), x, half)
+    return unit.round(where(x > 0, rising, unit.mad(below_zero, curve, half)))
 
 
 def _mish(unit: VectorUnit, x: Lanes, power: Lanes, newton_steps: int) -> Lanes:

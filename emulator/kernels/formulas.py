@@ -1,10 +1,9 @@
-"""Functions in NumPy: those whose kernels only compare and select, and those that are only near their kernels."""
+"""The functions whose kernels only compare and select, in NumPy."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy
 
 Formula = Callable[..., Any]  # it gives an array, but NumPy's own return types vary
 
@@ -42,11 +41,6 @@ def _relu_max(x: np.ndarray, limit: float) -> np.ndarray:
     return np.where(np.signbit(capped), 0, capped)
 
 
-def _special(name: str) -> Formula:
-    """SciPy's, which is slow to import, and so is looked up only when it is called."""
-    return lambda x: getattr(scipy.special, name)(x)
-
-
 EXACT: dict[str, Formula] = {
     "identity": lambda x: x,
     "fill": np.full_like,
@@ -76,26 +70,4 @@ EXACT: dict[str, Formula] = {
     "relu_min": lambda x, limit: np.where(_difference(x, limit) < 0, limit, x),
     "maximum": lambda x, scalar: np.where(_rank(x) < _rank(scalar), scalar, x),
     "minimum": lambda x, scalar: np.where(_rank(x) < _rank(scalar), x, scalar),
-}
-
-# The true functions, in float64.
-CLOSE: dict[str, Formula] = {
-    "tan": np.tan,
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
-    "sinh": np.sinh,
-    "cosh": np.cosh,
-    "asinh": np.arcsinh,
-    "acosh": np.arccosh,
-    "atanh": np.arctanh,
-    "cbrt": np.cbrt,
-    "erfc": _special("erfc"),
-    "erfinv": _special("erfinv"),
-    "i0": _special("i0"),
-    "i1": _special("i1"),
-    "lgamma": _special("gammaln"),
-    "digamma": _special("digamma"),
-    "log_sigmoid": _special("log_expit"),
-    "tanhshrink": lambda x: x - np.tanh(x),
 }

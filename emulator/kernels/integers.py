@@ -32,6 +32,10 @@ def _shifted(shift: np.ufunc, read_as: type[np.integer]) -> Formula:
     return lambda x, count: np.where(_is_no_count(x, count), 0, shift(x.astype(read_as), count.astype(read_as)))
 
 
+def _is_wrong_right_shift(x: np.ndarray, count: np.ndarray) -> np.ndarray:
+    return np.asarray((count.astype(np.int32) < 0) | ((count >= _WORD_BITS) & (x.astype(np.int32) < 0)))
+
+
 def _rest(function: np.ufunc) -> Formula:
     return lambda a, b: np.where(b == 0, a, function(a, b))
 
@@ -89,6 +93,6 @@ BINARY = {
     "squared_difference": OnIntegers(lambda a, b: np.square(a - b)),
     "bitwise_left_shift": OnIntegers(_shifted(np.left_shift, np.uint32)),
     "logical_left_shift": OnIntegers(_shifted(np.left_shift, np.uint32), _WIDE),
-    "bitwise_right_shift": OnIntegers(_shifted(np.right_shift, np.int32), _USUAL, _is_no_count),
+    "bitwise_right_shift": OnIntegers(_shifted(np.right_shift, np.int32), _USUAL, _is_wrong_right_shift),
     "logical_right_shift": OnIntegers(_shifted(np.right_shift, np.uint32), _WIDE),
 }

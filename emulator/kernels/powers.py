@@ -128,3 +128,8 @@ def fast_rsqrt(unit: VectorUnit, x: Lanes) -> Lanes:
     inverse, _, error = functions.guess_roots(unit, x)
     refined = unit.mad(error, functions.halved(inverse), inverse)
     return unit.round(where((x == 0) | (x == INFINITY), INFINITY - x, refined))
+
+
+@kernel
+def power_of_scalar(unit: VectorUnit, x: Lanes, base: Lanes) -> Lanes:
+    return binary_power(unit, base, x)

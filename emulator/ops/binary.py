@@ -6,11 +6,13 @@ import numpy as np
 
 from ttport.emulator.activation import Given, activated, resolved, whole_scalar
 from ttport.emulator.chip.formats import BF16, FP32, DataType
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.combining import Chain, Operand, of_floats, of_integers
 from ttport.emulator.configs import Layout
 from ttport.emulator.guards import require, require_modelled
 from ttport.emulator.kernels.integers import COMPARISONS
 from ttport.emulator.memory import MemoryConfig
+from ttport.emulator.ops.casts import typecast
 from ttport.emulator.ops.movement import as_stored, to_layout
 from ttport.emulator.table import CORES, ELSEWHERE, Facts, op
 from ttport.emulator.tensor import Tensor
@@ -43,6 +45,10 @@ def _chain(given: Fused | None) -> Chain:
     return tuple(map(resolved, given or ()))
 
 
+def _widened(x: Tensor) -> Tensor:
+    return typecast(x, DataType.UINT16) if x.dtype is DataType.UINT8 else x
+
+
 def combined(
     name: str,
     a: Tensor,
@@ -54,6 +60,8 @@ def combined(
     is_fast: bool = False,
 ) -> Tensor:
     require_modelled(isinstance(a, Tensor), f"{name} with a scalar first")
+    if name in COMPARISONS:
+        a, b = _widened(a), _widened(b) if isinstance(b, Tensor) else b
     dtype = dtype or (FP32 if name == "divide" and a.dtype.is_integer else a.dtype)
     if isinstance(b, Tensor):
         if memory_config is None and b.is_sharded() and not a.is_sharded():
@@ -181,7 +189,7 @@ for _name in COMPARISONS:
 for _name in ("logical_and", "logical_or", "logical_xor", "squared_difference", "logaddexp", "logaddexp2", "ldexp"):
     _enter(_name, _PLACED)
     _enter_in_place(_name, _PLACED)
-for _name in ("remainder", "logical_right_shift"):
+for _name in ("remainder", "logical_right_shift", "xlogy"):
     _enter(_name, _PLACED)
 for _name in ("gcd", "lcm"):
     _enter(_name, _BARE)
@@ -220,6 +228,8 @@ def divide(
     input_tensor_b_activations: Fused = (),
 ) -> Tensor:
     a, b, before = input_tensor_a, input_tensor_b, (input_tensor_a_activations, input_tensor_b_activations)
+    if (choices := ttnn_choices()) and choices.results:  # some releases ignore the dtype
+        dtype = choices.results[0].dtype
     if rounding_mode is None:
         return combined("divide", a, b, dtype, memory_config, activations, before, fast_and_approximate_mode)
     require(rounding_mode in _ROUNDINGS, "rounding_mode must be None, 'trunc' or 'floor'")

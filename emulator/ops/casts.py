@@ -67,3 +67,20 @@ def _lowest_byte(data: np.ndarray) -> np.ndarray:
     distance = np.where(distance > 0, distance % 32, distance)
     whole: np.ndarray = np.trunc(np.ldexp(fraction, distance + formats.SIGNIFICAND_BITS))
     return np.asarray(whole % 256, np.uint8)
+
+
+@op(output="output_tensor", placement=CORES, inexact=ELSEWHERE)
+def bitcast(input_tensor: Tensor, dtype: DataType, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    x, pair = input_tensor, {input_tensor.dtype, dtype}
+    is_short = pair == {BF16, DataType.UINT16}
+    require_modelled(is_short or pair <= {FP32, DataType.INT32, DataType.UINT32}, f"bitcast of {x.dtype} to {dtype}")
+    warn_unless_recorded(x.platform, "bitcast")
+    if dtype is FP32 and x.dtype.is_integer:
+        data = apply(formats.unpack, x.data.view(np.float32))
+    elif not is_short:
+        data = x.data.view(dtype.storage)
+    elif dtype is BF16:
+        data = apply(formats.pack, (x.data.astype(np.uint32) << 16).view(np.float32), dtype=BF16)
+    else:
+        data = (x.data.view(np.uint32) >> 16).astype(np.uint16)
+    return x.like(data, dtype=dtype, memory_config=memory_config)

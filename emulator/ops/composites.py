@@ -3,18 +3,23 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ttport.emulator.activation import activated, inverse
-from ttport.emulator.chip.formats import FP32, TILE
-from ttport.emulator.configs import GeluVariant, UnaryOpType, UnaryWithParam
-from ttport.emulator.guards import require, require_modelled, warn_unless_recorded
+from ttport.emulator.chip.formats import BF16, FP32, TILE
+from ttport.emulator.configs import BcastOpDim, BcastOpMath, GeluVariant, Layout, UnaryOpType, UnaryWithParam
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact, warn_unless_recorded
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.binary import combined
-from ttport.emulator.ops.movement import reshape
+from ttport.emulator.ops.movement import moved, reshape
 from ttport.emulator.ops.ternary import where
+from ttport.emulator.ops.transfer import from_torch
 from ttport.emulator.table import CORES, ELSEWHERE, Facts, op
 from ttport.emulator.tensor import Tensor
 
 _BY_SCALAR: Facts = {"other_names": {"value": "input_tensor_b"}, "inexact": ELSEWHERE}
+_EPSILON = 1.19209e-7
+_BCAST_NAMES = {BcastOpMath.ADD: "add", BcastOpMath.SUB: "subtract", BcastOpMath.MUL: "multiply"}
 
 
 def _check(x: Tensor) -> None:
@@ -68,7 +73,8 @@ def floor_div(
     _check(a)
     if isinstance(b, Tensor):
         return activated(combined("divide", a, b), "floor", (), memory_config)
-    require_modelled(b != 0, "floor_div by a scalar zero")
+    if b == 0:
+        return where(activated(a, "eqz"), math.nan, combined("multiply", activated(a, "sign"), math.inf))
     return activated(combined("multiply", a, inverse(b)), "floor", (), memory_config)
 
 
@@ -109,3 +115,68 @@ def polyval(input_tensor_a: Tensor, coeffs: Sequence[float], *, memory_config: M
     for coefficient in coeffs[1:-1]:
         total = combined("multiply", x, combined("add", total, coefficient))
     return combined("add", total, coeffs[-1], memory_config=memory_config)
+
+
+@op(other_names={"value1": "input_tensor_b", "value2": "input_tensor_c"}, inexact=ELSEWHERE)
+def mac(
+    input_tensor_a: Tensor,
+    input_tensor_b: Tensor | float,
+    input_tensor_c: Tensor | float,
+    *,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    _check(input_tensor_a)
+    product = combined("multiply", input_tensor_a, input_tensor_b)
+    return combined("add", product, input_tensor_c, memory_config=memory_config)
+
+
+@op(inexact=ELSEWHERE)
+def nextafter(input_tensor_a: Tensor, input_tensor_b: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    """As ttnn has it: a fixed step, and away from the second tensor."""
+    a, b = input_tensor_a, input_tensor_b
+    _check(a)
+    raised = where(combined("gt", a, b), combined("add", a, _EPSILON), a)
+    return where(combined("lt", a, b), combined("subtract", a, _EPSILON), raised, memory_config=memory_config)
+
+
+@op(inexact=ELSEWHERE)
+def multigammaln(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    """Of order 4."""
+    x = input_tensor
+    _check(x)
+    total = activated(x, "lgamma")
+    for offset in (0.5, 1.0, 1.5):
+        total = combined("add", total, activated(combined("subtract", x, offset), "lgamma"))
+    return combined("add", total, 3 * math.log(math.pi), memory_config=memory_config)
+
+
+def _enter_triangle(name: str) -> None:
+    @op(name, inexact=ELSEWHERE)
+    def run(input_tensor: Tensor, *, diagonal: int = 0, memory_config: MemoryConfig | None = None) -> Tensor:
+        x = input_tensor
+        _check(x)
+        mask = from_torch(getattr(np, name)(np.ones(x.shape), diagonal), BF16, layout=Layout.TILE, device=x.device())
+        return combined("multiply", x, mask, memory_config=memory_config)
+
+
+_enter_triangle("tril")
+_enter_triangle("triu")
+
+
+@op(output="output_tensor", inexact=f"of another format than bfloat16; and {ELSEWHERE}")
+def bcast(
+    input_a: Tensor,
+    input_b: Tensor,
+    math_op: BcastOpMath,
+    dim: BcastOpDim,
+    *,
+    memory_config: MemoryConfig | None = None,
+) -> Tensor:
+    """The matrix unit spreads the second tensor's first row, column or value, however many it has."""
+    a, b = input_a, input_b
+    require(a.is_tiled and b.is_tiled and b.shape.rank >= 2, "needs tiled matrices")
+    _check(a)
+    warn_unless_exact(a.dtype is b.dtype is BF16, "bcast of another format than bfloat16")
+    rows, columns = (slice(1 if side in dim.name else None) for side in "HW")
+    first = moved(b, b.values[..., rows, columns])
+    return combined(_BCAST_NAMES[math_op], a, first, memory_config=memory_config, is_fast=math_op is BcastOpMath.MUL)

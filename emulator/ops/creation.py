@@ -4,19 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, DataType
-from ttport.emulator.chip.mode import cut_to_bf16
 from ttport.emulator.configs import Layout
 from ttport.emulator.device import Device
-from ttport.emulator.guards import require, warn_inexact
+from ttport.emulator.guards import require
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttport.emulator.ops.transfer import from_torch
 from ttport.emulator.table import Arguments, op
-from ttport.emulator.tensor import Tensor
+from ttport.emulator.tensor import Tensor, padded_shape
 
 
-@op(output="optional_tensor")
+@op(output="optional_tensor", is_fresh=True)
 def full(
     shape: Sequence[int],
     fill_value: float,
@@ -32,7 +30,7 @@ def full(
     return from_torch(values, dtype or BF16, layout=layout, device=device, memory_config=memory_config)
 
 
-@op(output="optional_tensor")
+@op(output="optional_tensor", is_fresh=True)
 def full_like(
     tensor: Tensor,
     fill_value: float,
@@ -57,7 +55,7 @@ def _enter_filled(name: str, value: float) -> None:
     ) -> Tensor:
         return full(shape, value, dtype, layout, device, memory_config)
 
-    @op(f"{name}_like", output="optional_tensor")
+    @op(f"{name}_like", output="optional_tensor", is_fresh=True)
     def filled_like(
         tensor: Tensor,
         dtype: DataType | None = None,
@@ -81,11 +79,13 @@ def empty(
     device: Device | None = None,
     memory_config: MemoryConfig = DRAM_MEMORY_CONFIG,
 ) -> Tensor:
-    """Zeros stand for whatever the memory held."""
-    return full(shape, 0, dtype, layout, device, memory_config)
+    """Zeros stand for whatever the memory held. They take none of the host's until they are written."""
+    require(layout is Layout.TILE or not dtype.is_block, f"{dtype} needs TILE_LAYOUT")
+    data = np.zeros(padded_shape(shape, layout), dtype.storage)
+    return Tensor.of(data, shape, dtype, layout, device, memory_config)
 
 
-@op(kind="bookkeeping")
+@op(kind="bookkeeping", is_fresh=True)
 def empty_like(
     tensor: Tensor,
     *,
@@ -128,7 +128,7 @@ def moreh_full(
     return full(shape, fill_value, dtype, layout, device, memory_config)
 
 
-@op()
+@op(is_fresh=True)
 def moreh_full_like(
     input: Tensor,
     fill_value: float,
@@ -149,25 +149,4 @@ def from_buffer(
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
     values = np.reshape(buffer, tuple(shape))
-    return from_torch(values, dtype, layout=layout, device=device, memory_config=memory_config)
-
-
-@op(unmodelled={"mesh_mapper": None}, inexact="always: other numbers of the same distribution")
-def rand(
-    shape: Sequence[int],
-    device: Device,
-    *,
-    dtype: DataType = BF16,
-    layout: Layout = Layout.TILE,
-    memory_config: MemoryConfig = DRAM_MEMORY_CONFIG,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: int = 0,
-) -> Tensor:
-    """A seed of zero gives new numbers each time."""
-    require(low < high, "low must be less than high")
-    warn_inexact("the device's random numbers")
-    values = np.random.default_rng(seed or None).uniform(low, high, tuple(shape)).astype(np.float32)
-    if dtype is BF16:  # rounding up could reach the upper limit
-        values = apply(cut_to_bf16, values)
     return from_torch(values, dtype, layout=layout, device=device, memory_config=memory_config)

@@ -96,7 +96,7 @@ def to_layout(
     return typecast(result, dtype)
 
 
-def _keeps_its_rows(x: Tensor, shape: Sequence[int]) -> bool:
+def keeps_its_rows(x: Tensor, shape: Sequence[int]) -> bool:
     """Then no value moves in memory, and ttnn makes a view."""
     (height, width), (new_height, new_width) = (1, 1, *x.shape)[-2:], (1, 1, *shape)[-2:]
     same_tiles = height == new_height or height % TILE == new_height % TILE == 0
@@ -136,7 +136,7 @@ def reshape(
     require(
         min(sizes, default=0) >= 0 and math.prod(sizes) == x.logical_volume(), f"cannot make {x.shape} {list(shape)}"
     )
-    if _keeps_its_rows(x, sizes):
+    if keeps_its_rows(x, sizes):
         return x.viewed(sizes, memory_config)
     if x.is_sharded() and x.memory_config().memory_layout is not HEIGHT:
         warn_unless_vetted("reshaping width or block shards, which ttnn may refuse")
@@ -147,7 +147,7 @@ def reshape(
 @op()
 def view(input_tensor: Tensor, shape: Sequence[int]) -> Tensor:
     result = reshape(input_tensor, shape)
-    require(_keeps_its_rows(input_tensor, result.shape), "cannot move values; use reshape")
+    require(keeps_its_rows(input_tensor, result.shape), "cannot move values; use reshape")
     return result
 
 
@@ -192,7 +192,7 @@ def permute(
     if memory_config is None and axes != sorted(axes):
         memory_config = _where_permuted(x, axes)
     keeps_tiles = not x.is_tiled or axes[-2:] == sorted(axes)[-2:]
-    if longer == sorted(longer) and keeps_tiles and _keeps_its_rows(x, shape):
+    if longer == sorted(longer) and keeps_tiles and keeps_its_rows(x, shape):
         return x.viewed(shape, memory_config)
     whole_tiles = x.is_tiled and sorted(axes[-2:]) == [rank - 2, rank - 1]
     if whole_tiles:  # they move with their padding

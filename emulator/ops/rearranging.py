@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ttport.emulator.chip.formats import TILE, DataType
+from ttport.emulator.chip.formats import BF16, TILE, DataType
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import Layout, Tile
-from ttport.emulator.guards import axis_of, require, require_modelled
+from ttport.emulator.guards import axis_of, require, require_modelled, warn_unless_exact, warn_unless_recorded
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops import joining, movement, slicing
-from ttport.emulator.table import CORES, Options, op
+from ttport.emulator.table import CORES, ELSEWHERE, Arguments, Options, op
 from ttport.emulator.tensor import Tensor, padded_shape
 
 _CORES: Options = {**CORES, "use_multicore": True}
@@ -29,7 +30,7 @@ def tilize_with_zero_padding(
     return movement.to_layout(input_tensor, Layout.TILE, output_dtype, memory_config)
 
 
-@op(placement=_CORES, inexact=movement.CASTING)
+@op(placement=_CORES, inexact=f"with padding beyond the next tile; {movement.CASTING}")
 def tilize_with_val_padding(
     input_tensor: Tensor,
     output_tensor_shape: Sequence[int],
@@ -39,7 +40,8 @@ def tilize_with_val_padding(
     dtype: DataType | None = None,
 ) -> Tensor:
     nearest = tuple(output_tensor_shape) == padded_shape(input_tensor.shape, Layout.TILE)
-    require_modelled(nearest, "padding beyond the next whole tile")
+    require_modelled(nearest or ttnn_choices(), "padding beyond the next whole tile")
+    warn_unless_exact(nearest, "padding beyond the next whole tile, which it leaves out")
     return movement.to_layout(input_tensor, Layout.TILE, dtype, memory_config, pad_value=pad_value)
 
 
@@ -93,3 +95,35 @@ def repeat_interleave(
     x = input_tensor
     require(x.device(), "the tensor must be on the device")
     return movement.moved(x, np.repeat(x.values, repeats, axis_of(dim, x.shape.rank)), memory_config)
+
+
+@op("experimental.broadcast_to", output="output", inexact=f"within tiles of 32-bit values; and {ELSEWHERE}")
+def broadcast_to(input: Tensor, output_shape: Sequence[int], *, memory_config: MemoryConfig | None = None) -> Tensor:
+    """Within tiles, a compute core spreads the values."""
+    x = input
+    require(x.is_tiled, "needs TILE_LAYOUT")
+    require_modelled(not x.dtype.is_block, f"broadcast_to of {x.dtype}")
+    warn_unless_recorded(x.platform, "broadcast_to")
+    result = expand(x, output_shape, memory_config=memory_config)
+    is_within_tiles = (1, 1, *x.shape)[-2:] != (1, 1, *result.shape)[-2:]
+    is_recorded = x.dtype in (BF16, DataType.UINT16) or not is_within_tiles
+    warn_unless_exact(is_recorded, f"broadcast_to within tiles of {x.dtype}, which ttsim cannot run")
+    return movement.through_compute(result) if is_within_tiles else result
+
+
+@op()
+def reshape_on_device(
+    input_tensor: Tensor, W: int, Z: int, Y: int, X: int, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    return movement.reshape(input_tensor, (W, Z, Y, X), memory_config=memory_config)
+
+
+def _with_four_sizes(input_tensor: Tensor, N: int, C: int, H: int, W: int) -> Arguments:
+    return {"input_tensor": input_tensor, "shape": (N, C, H, W)}
+
+
+@op("experimental.view", overloads=[_with_four_sizes])
+def experimental_view(input_tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    is_plain = movement.keeps_its_rows(input_tensor, shape) or not input_tensor.logical_volume()
+    require_modelled(is_plain, "a view that reads memory in other rows")
+    return movement.reshape(input_tensor, shape)

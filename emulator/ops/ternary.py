@@ -36,6 +36,7 @@ def where(
         require_modelled(values[-1].dtype is dtype, "where between tensors of different dtypes")
     else:
         are_whole = isinstance(true_value, int) and isinstance(false_value, int)
+        are_whole &= predicate.platform.has_release(">=0.81.1")  # before, ttnn takes any scalar for a float
         dtype = FP32 if predicate.dtype.is_integer and not are_whole else predicate.dtype
     if values and predicate.dtype is not dtype:
         is_cast_first = predicate.dtype.is_integer and not dtype.is_integer
@@ -108,7 +109,8 @@ def addcmul(
     if not input_a.dtype.is_integer:
         return of_kernel(Activation("addcmul", (value,)), [input_a, input_b, input_c], memory_config)
     warn_unless_recorded(input_a.platform.arithmetic, "addcmul of integers")
-    product = combined("multiply", combined("multiply", input_b, value), input_c)
+    whole = np.array(int(np.float32(value) if isinstance(value, float) else value)).astype(input_a.dtype.storage).item()
+    product = combined("multiply", combined("multiply", input_b, whole), input_c)
     return combined("add", input_a, product, memory_config=memory_config)
 
 
@@ -140,3 +142,10 @@ def isclose(
     memory_config: MemoryConfig | None = None,
 ) -> Tensor:
     return of_kernel(Activation("isclose", (rtol, atol, equal_nan)), [input_tensor_a, input_tensor_b], memory_config)
+
+
+@op(output="output_tensor", inexact=_OR_BLOCKS)
+def snake_beta(
+    input_tensor: Tensor, alpha: Tensor, beta: Tensor, *, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    return of_kernel(Activation("snake_beta"), [input_tensor, alpha, beta], memory_config)

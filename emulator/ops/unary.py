@@ -12,8 +12,9 @@ from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import GeluVariant, SigmoidMode, UnaryOpType, UnaryWithParam
 from ttport.emulator.guards import require, require_modelled
-from ttport.emulator.kernels import formulas
+from ttport.emulator.kernels.gamma import POLYGAMMA_ORDERS
 from ttport.emulator.memory import MemoryConfig
+from ttport.emulator.ops.casts import typecast
 from ttport.emulator.ops.movement import as_stored
 from ttport.emulator.table import CORES, ELSEWHERE, Facts, op
 from ttport.emulator.tensor import Tensor
@@ -50,12 +51,12 @@ _enter("silu", {**_EVERYWHERE, "aliases": ("swish",)})
 for _name in (
     *("eqz", "nez", "ltz", "lez", "gtz", "gez", "logical_not", "bitwise_not", "sign", "signbit", "identity"),
     *("isnan", "isinf", "isposinf", "isneginf", "isfinite", "ceil", "trunc", "frac"),
-    *("exp2", "expm1", "softsign", "hardmish"),
+    *("exp2", "expm1", "softsign", "hardmish", "log_sigmoid", "tanhshrink"),
+    *("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"),
+    *("cbrt", "erfc", "erfinv", "i0", "i1", "lgamma", "digamma"),
 ):
     _enter(_name, _RECORDED_ONCE)
 _enter("logical_not_", {"output": "input_tensor", "inexact": ELSEWHERE}, "logical_not")
-for _name in formulas.CLOSE:
-    _enter(_name, {**_EVERYWHERE, "inexact": "always"})
 _enter_with_fast_form("exp", _EVERYWHERE)
 for _name in ("log", "sqrt", "rsqrt", "tanh"):
     _enter_with_fast_form(_name, _FAST_RECORDED_ONCE)
@@ -67,7 +68,15 @@ for _name in ("log2", "log10", "log1p", "erf", "mish"):
 def unary_chain(
     input_tensor: Tensor, ops_chain: Sequence[UnaryWithParam], *, memory_config: MemoryConfig | None = None
 ) -> Tensor:
-    return through(input_tensor, [resolved(given) for given in ops_chain], memory_config)
+    require(ops_chain, "needs at least one function")
+    *first, last = ops_chain
+    if last.op_type is not UnaryOpType.TYPECAST:
+        return through(input_tensor, [resolved(given) for given in ops_chain], memory_config)
+    source, dtype = (DataType(int(number)) for number in last.parameters)
+    require_modelled(
+        first and input_tensor.dtype is source is FP32, "TYPECAST in a chain, but after functions of float32"
+    )
+    return typecast(unary_chain(input_tensor, first), dtype, memory_config=memory_config)
 
 
 @op(**_FAST_RECORDED_ONCE)
@@ -182,7 +191,8 @@ def relu_min(input_tensor: Tensor, lower_limit: float, *, memory_config: MemoryC
 
 @op(**_RECORDED_ONCE)
 def fill(input_tensor: Tensor, fill_value: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
-    return activated(input_tensor, "fill", (fill_value,), memory_config)
+    value = int(fill_value) if input_tensor.dtype.is_integer else fill_value
+    return activated(input_tensor, "fill", (value,), memory_config)
 
 
 @op("round", **_RECORDED_ONCE)
@@ -195,6 +205,35 @@ def logit(input_tensor: Tensor, *, eps: float | None = None, memory_config: Memo
     require_modelled(eps is None or 0 <= eps <= 0.5, "logit with an eps outside 0 to 0.5")
     x = activated(input_tensor, "identity") if eps is None else activated(input_tensor, "clamp", (eps, 1 - eps))
     return through(x, [Activation("odds"), Activation("log")], memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def xielu(
+    input_tensor: Tensor, *, alpha_p: float = 0.8, alpha_n: float = 0.8, memory_config: MemoryConfig | None = None
+) -> Tensor:
+    return activated(input_tensor, "xielu", (alpha_p, alpha_n), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def rpow(input_tensor: Tensor, exponent: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    """Despite its name, ``exponent`` is the base."""
+    return activated(input_tensor, "power_of_scalar", (exponent,), memory_config)
+
+
+@op(inexact=ELSEWHERE)
+def polygamma(input_tensor: Tensor, k: int, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    require(k in POLYGAMMA_ORDERS, "k must be from 1 to 11")
+    return activated(input_tensor, f"polygamma_{k}", (), memory_config)
+
+
+@op(**_RECORDED_ONCE)
+def alt_complex_rotate90(input_tensor: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
+    """Each pair of columns is a complex number, and is multiplied by i."""
+    x = input_tensor
+    require(x.shape[-1] % 2 == 0, "needs an even width")
+    data = np.empty_like(x.data)
+    data[..., 0::2], data[..., 1::2] = -x.data[..., 1::2], x.data[..., 0::2]
+    return activated(x.like(data), "identity", (), memory_config)
 
 
 def _scalar_over(x: Lanes, value: Lanes, unit: VectorUnit, dtype: DataType) -> Lanes:

@@ -44,7 +44,7 @@ def test_indexing_splitting_and_operators_follow_numpy(rng):
 @pytest.mark.parametrize(
     ("call", "named"),
     [
-        (lambda x: ttnn.polygamma(x, 1), "polygamma"),
+        (lambda x: ttnn.l1_loss(x, x), "l1_loss"),
         (lambda x: ttnn.experimental.rotary_embedding(x), "rotary_embedding"),
         (lambda x: ttnn.add(x, x, input_tensor_a_activations=["xielu"]), "xielu"),
         (lambda x: ttnn.rdiv(x, 1.0, rounding_mode="floor"), "rounding_mode"),

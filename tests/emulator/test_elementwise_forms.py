@@ -34,7 +34,7 @@ def test_an_op_warns_wherever_it_was_not_recorded(platform):
     x = t.up(t.normal(3, 3))
     with collecting_inexact() as found:
         ttnn.atan(ttnn.isnan(ttnn.maximum(x, 0.5)))
-    assert [warning.op for warning in found] == (["atan"] if platform == PLATFORMS[0] else ["isnan", "atan"])
+    assert [warning.op for warning in found] == ([] if platform == PLATFORMS[0] else ["isnan", "atan"])
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_an_op_warns_wherever_it_was_not_recorded(platform):
     [
         ("divide", {"rounding_mode": "floor"}, 7, 0),
         ("remainder", {}, -(2**31), 5),
-        ("bitwise_right_shift", {}, 7, 40),
+        ("bitwise_right_shift", {}, -7, 40),
         ("lcm", {}, 70000, 3),
     ],
 )

@@ -118,7 +118,8 @@ def awkward_calls(device):
     ttnn = api(device)
     x = upload(np.tile(1.1 ** np.random.default_rng(0).permutation(64), (1, 1, 32, 1)), device)
     values, _ = ttnn.topk(ttnn.mul(x, x), 32)
-    return download(ttnn.rpow(values[..., :16], 1.0))
+    first = values[..., :16]
+    return download(ttnn.l1_loss(first, first))
 
 
 def recorded_on_the_simulator():
@@ -129,8 +130,8 @@ def recorded_on_the_simulator():
 @pytest.mark.sim
 def test_real_ttnns_calls_line_up_with_the_emulators():
     (calls,) = in_child(recorded_on_the_simulator)
-    emulator.register_op("rpow", lambda x, base: base**x)
+    emulator.register_op("l1_loss", lambda x, y: abs(x - y))
     device = open_device("emulator", release=resolve("sim").platform.release)
     found = replay(calls, lambda: awkward_calls(device))
-    assert found.compared == [("multiply", 1), ("topk", 1), ("slice", 1), ("rpow", 1)]
+    assert found.compared == [("multiply", 1), ("topk", 1), ("slice", 1), ("l1_loss", 1)]
     assert found.skipped == []
