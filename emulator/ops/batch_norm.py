@@ -55,9 +55,6 @@ def batch_norm(
         return x.like(x.data, memory_config=memory_config)
     if training:
         mean, variance = _statistics(x)
-        for running, fresh in ((running_mean, mean), (running_var, variance)):
-            if running is not None:
-                running.overwrite(converted((1 - momentum) * running.values + momentum * fresh, running.dtype))
     else:
         require(running_mean is not None and running_var is not None, "needs running_mean and running_var")
         assert running_mean is not None and running_var is not None
@@ -76,4 +73,10 @@ def batch_norm(
     data = apply(vector_add, x.data, -mean, unit=unit)
     for step, operand in steps:
         data = apply(formats.pack, apply(step, data, operand, unit=unit), dtype=kept_as)
+        if not math.fp32 and kept_as is FP32:
+            data = apply(cut_to_bf16, data)
+    # The running statistics change last, as they may be the weight and the bias too.
+    for running, fresh in ((running_mean, mean), (running_var, variance)):
+        if training and running is not None:
+            running.overwrite(converted((1 - momentum) * running.values + momentum * fresh, running.dtype))
     return typecast(x.like(data, dtype=kept_as), x.dtype, memory_config=memory_config)

@@ -8,11 +8,18 @@ from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, DataType
 from ttport.emulator.configs import Layout
-from ttport.emulator.guards import axis_of, require, require_modelled, warn_inexact, warn_unless_exact
+from ttport.emulator.guards import (
+    axis_of,
+    require,
+    require_modelled,
+    warn_inexact,
+    warn_unless_exact,
+    warn_unless_recorded,
+)
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.movement import moved, reshape, through_compute
 from ttport.emulator.ops.rearranging import expand
-from ttport.emulator.table import CORES, op
+from ttport.emulator.table import CORES, ELSEWHERE, op
 from ttport.emulator.tensor import Tensor
 
 _COUNT_WIDTH = 8  # nonzero's count comes first in a row of so many values
@@ -49,7 +56,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, memory_config: MemoryConfi
     return moved(x, x.values[_places(index, axis, x.shape[axis])], memory_config)
 
 
-@op(placement=CORES, inexact="with a reduction of floats, or of float32 along a leading dimension")
+@op(placement=CORES, inexact=f"with a reduction of floats; of float32 along a leading dimension, {ELSEWHERE}")
 def scatter(
     input: Tensor,
     dim: int,
@@ -67,8 +74,11 @@ def scatter(
     require(np.less_equal(index.shape, src.shape).all(), "the index is larger than the source")
     require(reduce is None or reduce in _COMBINE, f"has no reduction {reduce!r}")
     require_modelled(not x.dtype.is_block and not x.is_sharded(), "scatter of a block format, or of shards")
+    is_refused = x.is_tiled and x.dtype is DataType.FLOAT32 and not x.platform.has_release(">=0.81.1")
+    require(not is_refused, "does not take tiled float32")
     is_transposed = axis != x.shape.rank - 1
-    warn_unless_exact(not is_transposed or x.dtype is not DataType.FLOAT32, "scatter of float32, which ttnn may cut")
+    if is_transposed and x.dtype is DataType.FLOAT32:
+        warn_unless_recorded(x.platform, "scatter of float32 along a leading dimension")
     values, places = x.values.copy(), _places(index, axis, x.shape[axis])
     written = src.values[tuple(map(slice, index.shape))]
     if reduce is None:
@@ -79,7 +89,9 @@ def scatter(
         if x.dtype is BF16:
             values = apply(formats.from_host, values, dtype=BF16)
     result = moved(x, values, memory_config)
-    return through_compute(result) if x.is_tiled or is_transposed else result
+    if is_transposed:
+        return through_compute(result, x.platform.kernels.exact_moves)
+    return through_compute(result) if x.is_tiled else result
 
 
 @op(placement=CORES, inexact="of floats")
@@ -99,7 +111,7 @@ def tosa_gather(input: Tensor, index: Tensor, *, memory_config: MemoryConfig | N
     return gather(input, 1, _for_each_channel(index, input), memory_config=memory_config)
 
 
-@op(inexact="of float32")
+@op(inexact=f"of float32, {ELSEWHERE}")
 def tosa_scatter(input: Tensor, index: Tensor, src: Tensor, *, memory_config: MemoryConfig | None = None) -> Tensor:
     return scatter(input, 1, _for_each_channel(index, input), src, memory_config=memory_config)
 

@@ -20,7 +20,7 @@ from ttport.emulator.memory import (
     BufferType,
     MemoryConfig,
 )
-from ttport.emulator.ops.movement import as_stored, moved, through_compute, transpose
+from ttport.emulator.ops.movement import as_stored, moved, reshape, through_compute, transpose
 from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor
 
@@ -138,5 +138,13 @@ def roll(
     axes = None if dim is None else [axis_of(one, rank) for one in np.ravel(dim).tolist()]
     require(axes is None or len(axes) == np.size(shifts), "needs a shift for each dimension")
     may_be_cut = x.dtype is FP32 and (axes is None or rank - 1 in axes) and not x.platform.kernels.exact_moves
-    warn_unless_exact(not x.dtype.is_block and not may_be_cut, f"rolling {x.dtype}, which ttnn may round on the way")
-    return moved(x, np.roll(x.values, shifts, axes), memory_config)
+    is_unsure = x.dtype.is_block or (may_be_cut and x.is_sharded())
+    warn_unless_exact(not is_unsure, f"rolling {x.dtype}, which ttnn may round on the way")
+    if is_unsure or not may_be_cut:
+        return moved(x, np.roll(x.values, shifts, axes), memory_config)
+    warn_unless_recorded(x.platform, "rolling float32 along its rows")
+    result = x if axes else reshape(x, (1, -1))
+    for shift, axis in zip(np.ravel(shifts).tolist(), axes or [1], strict=True):
+        if cut := -shift % result.shape[axis]:
+            result = concat([moved(result, part) for part in np.split(result.values, [cut], axis)[::-1]], axis)
+    return moved(x, result.values.reshape(x.shape), memory_config)

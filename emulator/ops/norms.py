@@ -17,14 +17,17 @@ from ttport.emulator.configs import (
 from ttport.emulator.device import Device
 from ttport.emulator.guards import require, warn_unless_exact, warn_unless_recorded
 from ttport.emulator.memory import HEIGHT, CoreRangeSet, MemoryConfig, ShardOrientation, ShardSpec
+from ttport.emulator.ops import welford
 from ttport.emulator.ops.movement import as_stored, to_layout
 from ttport.emulator.ops.transfer import from_torch
-from ttport.emulator.table import op
+from ttport.emulator.table import ELSEWHERE, op
 from ttport.emulator.tensor import Tensor
 
 _ALWAYS_FITS = 1024  # values in a row, on every platform and in every format
 _SURELY_FITS, _NEVER_FITS = 1_150_000, 1_500_000  # bytes in the buffers that hold a whole row
-_OTHER_KERNELS = "by Welford's method, of some shards and of some rows over 1,024 values"
+_OTHER_KERNELS = (
+    f"with a legacy option, of some shards and of some rows over 1,024 values; by Welford's method, {ELSEWHERE}"
+)
 
 
 def rows_of(x: Tensor) -> np.ndarray:
@@ -90,8 +93,8 @@ def _row_means(values: np.ndarray, x: Tensor, math: ComputeMode) -> np.ndarray:
 
 
 def _doubt_other_kernels(x: Tensor, program: LayerNormDefaultProgramConfig | None) -> None:
-    is_usual = program is None or not (program.use_welford or program.legacy_rsqrt or program.legacy_reduction)
-    warn_unless_exact(is_usual, "a norm by Welford's method, or with a legacy option")
+    is_usual = program is None or not (program.legacy_rsqrt or program.legacy_reduction)
+    warn_unless_exact(is_usual, "a norm with a legacy option")
     if x.is_sharded():
         shards = x.memory_config().shard_spec
         warn_unless_exact(shards and x.shape[-1] % shards.shape[1] == 0, "a norm of unknown or partly filled shards")
@@ -115,6 +118,41 @@ def _streams_its_rows(x: Tensor, parameters: list[Tensor], has_residual: bool, m
     return row_bytes >= _NEVER_FITS
 
 
+def _in_two_passes(
+    data: np.ndarray, x: Tensor, centres: bool, is_streamed: bool, epsilon: float, math: ComputeMode
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centred rows, and their inverse deviations."""
+    if centres:
+        data = apply(centred, data, _row_means(data, x, math), math=math)
+    if is_streamed:
+        squares = apply(_squared, data if centres else apply(formats.unpack, data), math=math)
+    else:
+        squares = apply(multiplied, data, data, math=math, dtype=math.scratch)
+    return data, apply(_inverse_deviation, _row_means(squares, x, math), epsilon, math=math)
+
+
+def _inverse_deviation_of_shards(variance: Lanes, epsilon: Lanes, math: ComputeMode) -> Lanes:
+    unit = math.vector_unit
+    shifted = unit.store(unit.add(variance, epsilon))
+    return formats.pack(unit.store(functions.rsqrt(unit, shifted, math.approximate)), math.scratch)
+
+
+def _by_welford(data: np.ndarray, x: Tensor, epsilon: float, math: ComputeMode) -> tuple[np.ndarray, np.ndarray]:
+    """The centred rows, and their inverse deviations. Only a float32 input reaches the vector unit whole."""
+    warn_unless_recorded(x.platform, "a norm by Welford's method")
+    warn_unless_exact(math.fp32, "a norm by Welford's method without fp32_dest_acc_en")
+    rows = (data if x.dtype is FP32 else apply(formats.unpack, data))[:, : x.shape[-1]]
+    shards = x.memory_config().shard_spec
+    if shards is None or x.shape[-1] % shards.shape[1]:
+        mean, variance, _ = welford.moments_of(rows, math)
+        return apply(centred, data, mean, math=math), apply(_inverse_deviation, variance, epsilon, math=math)
+    parts = [welford.moments_of(part, math) for part in np.split(rows, x.shape[-1] // shards.shape[1], 1)]
+    stage = _cores_in_first_stage(x, shards)
+    other_rows = [welford.merged(parts[first : first + stage], math) for first in range(stage, len(parts), stage)]
+    mean, variance, _ = welford.merged(parts[:stage] + other_rows, math)
+    return apply(centred, data, mean, math=math), apply(_inverse_deviation_of_shards, variance, epsilon, math=math)
+
+
 def _normalised(
     x: Tensor,
     centres: bool,
@@ -136,14 +174,13 @@ def _normalised(
     if residual is not None:
         require(residual.shape == x.shape, "the residual must have the input's shape")
         data = apply(added, data, rows_of(to_layout(residual, Layout.TILE)), math=math, dtype=math.scratch)
-    if centres:
-        data = apply(centred, data, _row_means(data, x, math), math=math)
-    if _streams_its_rows(x, [p for p in (weight, bias) if p is not None], residual is not None, math):
-        squares = apply(_squared, data if centres else apply(formats.unpack, data), math=math)
+    is_streamed = _streams_its_rows(x, [p for p in (weight, bias) if p is not None], residual is not None, math)
+    if centres and program is not None and program.use_welford:
+        warn_unless_exact(not is_streamed, "a norm by Welford's method of rows that do not fit in L1")
+        data, scale = _by_welford(data, x, float(epsilon), math)
     else:
-        squares = apply(multiplied, data, data, math=math, dtype=math.scratch)
-    variance = _row_means(squares, x, math)
-    steps = [(multiplied, apply(_inverse_deviation, variance, float(epsilon), math=math))]
+        data, scale = _in_two_passes(data, x, centres, is_streamed, float(epsilon), math)
+    steps = [(multiplied, scale)]
     steps += [(step, _row_of(p, x)) for step, p in ((multiplied, weight), (added, bias)) if p is not None]
     out = data if centres else np.empty_like(data)  # never the input's own array
     for index, (step, operand) in enumerate(steps, 1):

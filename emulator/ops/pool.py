@@ -28,7 +28,9 @@ from ttport.emulator.table import op
 from ttport.emulator.tensor import Tensor, whole_tiles, with_padding
 from ttport.rules.calls import Call
 from ttport.rules.catalogue.windows import has_narrow_shards
+from ttport.rules.platforms import PLATFORMS
 
+_SWAPPED_AT_ONCE = 8
 _UNSURE = "where ttnn may slice it, or picks narrow shards"
 _LARGE = "except on Blackhole with 0.76.0, over more than 32 pixels or over whole images"
 
@@ -64,13 +66,28 @@ def _largest(first: Lanes, *others: Lanes) -> Lanes:
     return first
 
 
+def _by_priority(taps: np.ndarray, window_size: int) -> np.ndarray:
+    """The order in which the kernel's swaps prefer equal values.
+
+    Of each eight the even places come first. Later eights come before earlier ones, but a lone ninth comes last.
+    """
+    places = np.arange(len(taps))
+    eights = places // _SWAPPED_AT_ONCE
+    return taps[np.lexsort((places, places % 2, eights if window_size <= _SWAPPED_AT_ONCE + 1 else -eights))]
+
+
 def _indices(result: Tensor, x: Tensor, window: Window) -> Tensor:
     """Each maximum's place in its image, counted along the rows."""
     channels, (top, _, left, _) = result.shape[-1], window.padding
     pixels = window.padded_image(x, channels, whole_tiles(channels), -np.inf)[..., :channels].reshape(-1, channels)
     largest = result.values.reshape(-1, channels)
     places, matches = np.zeros(largest.shape, np.intp), np.zeros(largest.shape, np.int32)
-    for tap in window.taps().ravel()[::-1]:
+    taps = window.taps().reshape(window.kernel)
+    # A large window goes row by row, and the later row wins. Whether 17 to 32 pixels are large depends on the shards.
+    is_large = taps.size > (FACE if 0 < channels % TILE <= FACE else TILE)
+    runs = taps[::-1] if is_large else [taps.ravel()]
+    preferred_first = np.concatenate([_by_priority(run, taps.size) for run in runs])
+    for tap in preferred_first[::-1]:
         at = window.corners() + tap
         is_largest = pixels[at] == largest
         places = np.where(is_largest, at[:, None], places)
@@ -79,11 +96,14 @@ def _indices(result: Tensor, x: Tensor, window: Window) -> Tensor:
     height, width = window.size
     dtype = DataType.UINT16 if height * width <= np.iinfo(np.uint16).max else DataType.UINT32
     indices = ((rows - top) * width + columns - left).astype(dtype.storage)
-    kind = TiedIndices if matches.max() > 1 else Tensor
+    is_clear = taps.size <= FACE or taps.size > TILE or result.memory_config().memory_layout is HEIGHT
+    is_known = is_clear and taps.shape[1] <= FACE and np.isfinite(largest).all()
+    is_recorded = x.platform.arithmetic == PLATFORMS[0].arithmetic
+    kind = Tensor if matches.max() == 1 or (is_known and is_recorded) else TiedIndices
     return kind.of(indices, result.shape, dtype, Layout.ROW_MAJOR, x.device(), result.memory_config())
 
 
-@op(inexact=_UNSURE + "; the indices of tied values", frees=_frees_its_input)
+@op(inexact=_UNSURE + "; the indices of some tied values", frees=_frees_its_input)
 def max_pool2d(
     input_tensor: Tensor,
     batch_size: int,

@@ -8,7 +8,7 @@ import numpy as np
 from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
-from ttport.emulator.chip.mode import ComputeMode
+from ttport.emulator.chip.mode import ComputeMode, multiplied
 from ttport.emulator.configs import Layout, WormholeComputeKernelConfig, math_of
 from ttport.emulator.guards import (
     axis_of,
@@ -19,9 +19,10 @@ from ttport.emulator.guards import (
     warn_unless_recorded,
 )
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, HEIGHT, L1_WIDTH_SHARDED_MEMORY_CONFIG, MemoryConfig
-from ttport.emulator.ops.movement import doubt_order_of_shards, reshape, to_layout
+from ttport.emulator.ops.movement import doubt_order_of_shards, moved, reshape, to_layout
 from ttport.emulator.ops.sums import across_tiles, summed, summing_mode
-from ttport.emulator.table import CORES, Arguments, Options, op
+from ttport.emulator.ops.variances import spread
+from ttport.emulator.table import CORES, ELSEWHERE, Arguments, Options, op
 from ttport.emulator.tensor import Tensor, with_padding
 
 _NEUTRAL = {"sum": 0, "mean": 0, "max": -np.inf, "min": np.inf}
@@ -70,13 +71,27 @@ def _total(name: str, x: Tensor, axes: Axes, config: WormholeComputeKernelConfig
     return summed(x, axes, scalar, name == "mean", summing_mode(x, config))
 
 
-def _from_formula(name: str, x: Tensor, axes: Axes, correction: bool, scalar: float) -> Tensor:
-    warn_inexact(name)
-    options = {} if name == "prod" else {"ddof": int(correction)}
-    if options and math.prod(x.shape[axis] for axis in axes) <= correction:
-        return _from_values(x, np.full_like(x.values, np.nan))
-    values = x.values.astype(np.float64) * scalar
-    return _from_values(x, getattr(values, name)(axes, keepdims=True, **options))
+def _spread(
+    name: str, x: Tensor, axes: Axes, config: WormholeComputeKernelConfig | None, correction: bool, scalar: float
+) -> Tensor:
+    if math.prod(x.shape[axis] for axis in axes) == 1:  # ttnn fills it on the host
+        return moved(x, np.full_like(x.values, np.nan if correction else 0))
+    mode = math_of(config, ComputeMode(x.platform.arithmetic, 4, True))
+    return _from_values(x, spread(name, x, axes, correction, scalar, mode))
+
+
+def _product(x: Tensor, axes: Axes) -> Tensor:
+    """Along a dimension, the matrix unit multiplies tile after tile into its bfloat16 accumulator."""
+    if len(axes) == x.shape.rank or x.dtype is not BF16:
+        warn_inexact("prod of all values, or of another format than bfloat16")
+        return _from_values(x, x.values.astype(np.float64).prod(axes, keepdims=True))
+    warn_unless_recorded(x.platform, "prod")
+    values, mode = x.values, ComputeMode(x.platform.arithmetic, 4, False)
+    for axis in reversed(axes):
+        values, *factors = map(np.ascontiguousarray, np.split(values, x.shape[axis], axis))
+        for factor in factors:
+            values = apply(multiplied, values, factor, math=mode, dtype=BF16)
+    return _from_values(x, values)
 
 
 def reduced(
@@ -117,8 +132,10 @@ def reduced(
         result = _total(name, x, axes, config, scalar)
         if along_one_side and not was_tiled and x.platform.has_release(">=0.81.1"):
             result = to_layout(result, Layout.ROW_MAJOR)
+    elif name == "prod":
+        result = _product(x, axes)
     else:
-        result = _from_formula(name, x, axes, correction, scalar)
+        result = _spread(name, x, axes, config, correction, scalar)
 
     if memory_config is None and x.memory_config().memory_layout is HEIGHT and axes == (rank - 2,):
         memory_config = L1_WIDTH_SHARDED_MEMORY_CONFIG
@@ -148,15 +165,20 @@ _enter("sum", _OTHER_DIMENSIONS, newer={**_FAST, "output_layout": None}, unmodel
 _enter("mean", _OTHER_DIMENSIONS, newer={"output_layout": None}, unmodelled=_FAST)
 _enter("max", "of a block format, along a leading dimension", newer=_FAST, unmodelled={})
 _enter("min", "of a block format, unless down the rows", newer=_FAST, unmodelled={})
-_enter("var", "always", newer={}, unmodelled={}, corrects=True)
-_enter("std", "always", newer={}, unmodelled={}, corrects=True)
+_OF_SPREAD = f"over several dimensions, with some compute configs, of some block formats; and {ELSEWHERE}"
+_enter("var", _OF_SPREAD, newer={}, unmodelled={}, corrects=True)
+_enter("std", _OF_SPREAD, newer={}, unmodelled={}, corrects=True)
 
 
 def _into_a_tensor(input_tensor: Tensor, output_tensor: Tensor, *, dims: Sequence[int], **options: object) -> Arguments:
     return {"input_tensor": input_tensor, "dims": dims, "keepdim": True, "output_tensor": output_tensor, **options}
 
 
-@op(output="output_tensor", overloads=[_into_a_tensor], inexact="always")
+@op(
+    output="output_tensor",
+    overloads=[_into_a_tensor],
+    inexact=f"of all values, or of another format than bfloat16; and {ELSEWHERE}",
+)
 def prod(
     input_tensor: Tensor,
     dim: int | None = None,

@@ -1,5 +1,7 @@
 """sort, topk and argmax."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ttport.emulator.chip import formats
@@ -27,7 +29,14 @@ class TiedIndices(Tensor):
         return super().data
 
 
-def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: MemoryConfig | None) -> list[Tensor]:
+def _first(
+    x: Tensor,
+    count: int,
+    dim: int,
+    descending: bool,
+    memory_config: MemoryConfig | None,
+    index_dtype: DataType | None = None,
+) -> list[Tensor]:
     """The first ``count`` values in sorted order, and their indices."""
     require(x.device(), "the tensor must be on the device")
     require_modelled(x.is_tiled and not x.dtype.is_integer, "sorting anything but tiled floats")
@@ -40,7 +49,8 @@ def _first(x: Tensor, count: int, dim: int, descending: bool, memory_config: Mem
     values = np.take_along_axis(bits, order, -1).view(np.float32)
     filler = -np.inf if descending else np.inf  # what the kernel extends a row with
     tied = (values[..., 1:] == values[..., :-1]).any() or (values[..., :count] == filler).any()
-    index_dtype = DataType.UINT32 if x.dtype is FP32 or x.shape[axis] > 0xFFFF else DataType.UINT16
+    is_wide = x.dtype is FP32 or x.shape[axis] > 0xFFFF
+    index_dtype = index_dtype or (DataType.UINT32 if is_wide else DataType.UINT16)
     values, order = values[..., :count].swapaxes(axis, -1), order[..., :count].swapaxes(axis, -1)
     indices = with_padding(order.astype(index_dtype.storage), Layout.TILE)
     return [
@@ -56,11 +66,13 @@ def sort(
     descending: bool = False,
     stable: bool = False,
     *,
+    out: Sequence[Tensor] | None = None,
     memory_config: MemoryConfig | None = None,
 ) -> list[Tensor]:
     require(not stable or input_tensor.platform.kernels.float32_top_k, "stable=True is not implemented")
     require_modelled(not stable, "a stable sort")
-    return _first(input_tensor, input_tensor.shape[dim], dim, descending, memory_config)
+    index_dtype = out[1].dtype if out and out[1].dtype is DataType.UINT32 else None
+    return _first(input_tensor, input_tensor.shape[dim], dim, descending, memory_config, index_dtype)
 
 
 @op(output="output_tensor", placement=CORES, unmodelled={"stable": False}, inexact=_TIES)

@@ -13,13 +13,14 @@ from ttport.emulator.guards import (
     axis_of,
     require,
     require_modelled,
+    warn_unless_recorded,
     warn_unless_vetted,
 )
 from ttport.emulator.memory import (
     MemoryConfig,
 )
-from ttport.emulator.ops.movement import moved
-from ttport.emulator.table import CORES, op
+from ttport.emulator.ops.movement import moved, through_compute
+from ttport.emulator.table import CORES, ELSEWHERE, op
 from ttport.emulator.tensor import Buffer, Tensor, padded_shape
 
 
@@ -123,7 +124,7 @@ def narrow(input_tensor: Tensor, dim: int, start: int, length: int) -> Tensor:
     return view
 
 
-@op("experimental.slice_write", inexact="of shards that ttnn has not checked")
+@op("experimental.slice_write", inexact=f"of shards that ttnn has not checked; of interleaved tiles, {ELSEWHERE}")
 def slice_write(
     input_tensor: Tensor, output_tensor: Tensor, start: Sequence[int], end: Sequence[int], step: Sequence[int]
 ) -> Tensor:
@@ -132,7 +133,8 @@ def slice_write(
     require(x.device() and whole.device(), "the tensors must be on the device")
     require(len(start) == len(end) == len(step) == whole.shape.rank, "needs a start, end and step for each dimension")
     require_modelled(x.dtype is whole.dtype, "slice_write into another format")
-    require_modelled(x.is_sharded() or not whole.is_tiled, "slice_write of interleaved tiles")
+    is_untilized = whole.is_tiled and not x.is_sharded()
+    require_modelled(not (is_untilized and x.dtype.is_block), "slice_write of an interleaved block format")
     values = whole.values.copy()
     part = values[tuple(map(builtins.slice, start, end, step))]
     if x.is_sharded():
@@ -143,4 +145,7 @@ def slice_write(
     require_modelled(rows.size == part.size, "slice_write of fewer values than the part has")
     part[...] = rows.reshape(part.shape)
     whole.overwrite(values)
+    if is_untilized:
+        warn_unless_recorded(x.platform, "slice_write of interleaved tiles")
+        whole.take(through_compute(whole))
     return whole

@@ -65,6 +65,16 @@ RULES = [
         when=_casts_floats_to_uint16,
     ),
     Rule(
+        "bitcast-cuts-float32",
+        avoid="`bitcast` of integers to `float32`, which clears the last 13 bits",
+        remedy="view the bits as floats on the host",
+        probe="P19",
+        case="bitcast[int32,float32]",
+        also=("bitcast[uint32,float32]",),
+        ops=("bitcast",),
+        when=lambda call: call["dtype"].name == "FLOAT32" and "INT" in call.input.dtype.name,
+    ),
+    Rule(
         "nan-becomes-infinity",
         avoid="NaN in `bfloat16`: any op that computes turns it into a number or infinity",
         remedy="float32; `tensors.upload` refuses it",

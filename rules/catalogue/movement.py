@@ -116,6 +116,15 @@ def _fills_column_major_blocks(call: Call) -> bool:
     return is_padded and sharding_of(x) == "BLOCK" and shards is not None and shards.orientation.name == "COL_MAJOR"
 
 
+def _fills_over_values(call: Call) -> bool:
+    """With padding only to the right of shards that hold whole rows, a fill can miss, but can hit no value."""
+    x = call.input
+    shards = x.memory_config().shard_spec
+    assert shards is not None
+    is_beside_only = x.shape[-2] == x.padded_shape[-2] and shards.shape[1] >= x.padded_shape[-1]
+    return not (is_beside_only and call.op == "fill_implicit_tile_padding")
+
+
 RULES = [
     Rule(
         "pad-float32-value",
@@ -223,6 +232,7 @@ RULES = [
         in_emulator="raises",
         ops=("fill_implicit_tile_padding", "pad", "sum", "mean", "max", "min", "var", "std"),
         when=_fills_column_major_blocks,
+        is_certain=_fills_over_values,
     ),
     Rule(
         "float32-permute",

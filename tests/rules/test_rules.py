@@ -196,6 +196,13 @@ def cast_to_uint16(t):
     return tensors.cast(t.up(np.array([[1.5, 2.75, 0.75]])), "uint16"), np.array([[1, 2, 0]])
 
 
+@remedy("bitcast-cuts-float32")
+def bits_as_floats(t):
+    x = t.normal(32, 32, dtype="float32").astype(np.float32)
+    bits = to_numpy(t.up(x.view(np.int32), "int32"))
+    return bits.astype(np.int32).view(np.float32), x
+
+
 @remedy("nan-becomes-infinity")
 def upload_nan(t):
     return refused("NaN", lambda: tensors.upload(np.full((40, 50), np.nan), t.device))

@@ -234,7 +234,7 @@ def on_two_chips():
     doubled = shares * tiled(ttnn, device, torch.full((1, 1), 2.0), mesh_mapper=ttnn.ReplicateTensorToMesh(device))
     yield ttnn.to_torch(doubled, mesh_composer=ttnn.ConcatMeshToTensor(device, 0)).float().numpy(), 2 * values.numpy()
     yield ttnn.to_torch(ttnn.get_device_tensors(doubled)[1]).float().numpy(), VALUES.numpy()
-    ttnn.var(shares, 1)
+    ttnn.var(shares, [2, 3])
     yield None, None
 
 
