@@ -2,10 +2,13 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ttport.common.text import printable as printable
+
+_QUIET_SECONDS = 10  # after which a log is told what is under way
 
 
 def print_table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
@@ -58,16 +61,26 @@ def progress(total: int | None) -> Iterator[Progress]:
     bar = bars.Progress(*columns, label, console=console, transient=True, disable=not console.is_terminal)
     with bar, _announcing_compilation(console.print):
         task = bar.add_task("loading", total=total)
+        last_line = time.monotonic()
 
         def advance(item: str) -> None:
+            nonlocal last_line
+            last_line = time.monotonic()
             bar.advance(task)
             if not console.is_terminal:
                 (state,) = bar.tasks
                 count = f"[{state.completed:g}/{state.total}] " if state.total else ""
                 print(count + printable(item), file=sys.stderr, flush=True)
 
+        def report(text: str) -> None:
+            nonlocal last_line
+            bar.update(task, description=printable(text))
+            if not console.is_terminal and time.monotonic() - last_line > _QUIET_SECONDS:
+                print(printable(text), file=sys.stderr, flush=True)
+                last_line = time.monotonic()
+
         yield Progress(
-            report=lambda text: bar.update(task, description=printable(text)),
+            report=report,
             advance=advance,
             resize=lambda count: bar.update(task, total=count),
         )

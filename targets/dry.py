@@ -15,6 +15,7 @@ class Planned(NamedTuple):
 
     nodes: Sequence[Node]  # its graph
     peak_l1: int  # on one core, with the tensors that were there before
+    dram_in_use: int  # with its results
 
 
 class L1OverflowError(RuntimeError):
@@ -37,9 +38,16 @@ def planned_calls(listener: Callable[[Planned], None]) -> Iterator[None]:
 class Dry(Mock):
     """``shadow`` without the values. Commands use it in place of the mock device, which spends minutes on kernels."""
 
+    builds: tuple[int, int] | None = None  # (n, of so many): it does run every such call, which builds its kernels
+
     def load_api(self, chips: int = 1, traced: bool = False) -> ModuleType:
         ttnn = super().load_api(chips, traced)
-        from ttport.targets.shadow import hooks  # it imports ttnn, which had to be pointed at the mock device first
+        from ttport.targets.shadow import (
+            blank,
+            hooks,
+        )  # it imports ttnn, which had to be pointed at the mock device first
 
         hooks.install(computes_values=False)
+        if self.builds:
+            blank.build_a_share(*self.builds)
         return ttnn

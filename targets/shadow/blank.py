@@ -1,7 +1,8 @@
 """One op of a dry run without values. Its results are zeros that take their real place in L1."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import ttnn
@@ -11,9 +12,17 @@ from ttport.emulator.guards import require
 from ttport.emulator.nesting import find_nested, map_nested
 from ttport.emulator.tensor import Tensor, padded_shape
 from ttport.targets import dry
-from ttport.targets.graphs import Node, peak_l1
-from ttport.targets.shadow.dry_run import dry_run, occupy, release
+from ttport.targets.graphs import Node, bytes_in_tensors, peak_l1
+from ttport.targets.shadow.dry_run import build_kernels, dry_run, occupy, release
 from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor, emulated_dtype, is_on_device, on_host
+
+_is_to_build: Iterator[bool] = itertools.repeat(False)
+
+
+def build_a_share(number: int, count: int) -> None:
+    """The calls fall into one share more than ``count``, which is left to the process that runs them all."""
+    global _is_to_build
+    _is_to_build = (call % (count + 1) == number for call in itertools.count())
 
 
 def run(name: str, function: Callable[..., Real], positional: Sequence[Real], named: Mapping[str, Real]) -> Real:
@@ -21,11 +30,16 @@ def run(name: str, function: Callable[..., Real], positional: Sequence[Real], na
     for x in inputs:
         require(x.is_allocated(), f"ttnn.{name}: the tensor was deallocated")  # ttnn itself would crash
     device = inputs[0].device() if inputs else None
-    result, nodes = dry_run(name, functools.partial(function, *positional, **named))
+    call = functools.partial(function, *positional, **named)
+    result, nodes = dry_run(name, call)
+    if next(_is_to_build):
+        build_kernels(call)
     for x in inputs:
         if not x.is_allocated():
             release(x)
-    planned = dry.Planned(nodes, _l1_needed(name, device, nodes) if device else 0)
+    planned = dry.Planned(nodes, 0, 0)
+    if device:
+        planned = dry.Planned(nodes, _l1_needed(name, device, nodes), _dram_needed(device, nodes))
     for listener in dry.listeners:
         listener(planned)
     allocates = any(node["node_type"] == "buffer_allocate" for node in nodes)
@@ -54,6 +68,12 @@ def _l1_needed(name: str, device: Real, nodes: Sequence[Node]) -> int:
             f"{memory.total_bytes_per_bank:,}"
         )
     return needed
+
+
+def _dram_needed(device: Real, nodes: Sequence[Node]) -> int:
+    memory = ttnn.get_memory_view(device, ttnn.BufferType.DRAM)
+    before: int = memory.total_bytes_allocated_per_bank * memory.num_banks
+    return before + max(bytes_in_tensors(nodes, "DRAM", "size"), default=0)
 
 
 def _zeros_like(real: Real) -> Tensor:

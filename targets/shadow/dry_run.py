@@ -64,6 +64,16 @@ def captured(call: Callable[[], Real]) -> tuple[Real, list[Node]]:
     return result, nodes
 
 
+def build_kernels(call: Callable[[], Real]) -> None:
+    """Into ttnn's cache on disk. The inputs have no real address, so the launch that follows may fail."""
+    running.is_dry = True
+    try:
+        with contextlib.suppress(RuntimeError):
+            call()
+    finally:
+        running.is_dry = False
+
+
 def occupy(tensor: ShadowTensor) -> None:
     """It raises ttnn's own error if the tensor does not fit."""
     buffer = tensor.emulated.buffer

@@ -7,8 +7,10 @@ from support.command_line import in_process
 from support.paths import PLANTED
 
 from ttport.rules.errors import BadInputError
-from ttport.targets import resolve
+from ttport.targets import Mock, resolve
 from ttport.targets.child import in_child
+from ttport.targets.dry import Dry
+from ttport.targets.graphs import started_op
 from ttport.verify.costs import device_counts
 from ttport.verify.lint.script import _run_script
 
@@ -35,20 +37,21 @@ ENDINGS = {
 }
 
 
-def run_in_one_process(scripts):
+def run_in_one_process(scripts, target):
     for script in scripts:
-        yield from _run_script(script, (), resolve("mock"), "NORMAL")
+        yield from _run_script(script, (), target(resolve("mock").platform))
 
 
 @pytest.mark.mock
-def test_only_a_script_that_runs_an_op_and_reaches_its_end_passes(tmp_path):
+@pytest.mark.parametrize(("target", "clean"), [(Mock, "PASS"), (Dry, "PASS, but no kernel was built")])
+def test_only_a_script_that_runs_an_op_and_reaches_its_end_passes(target, clean, tmp_path):
     (tmp_path / "opening.py").write_text(OPENING)
     texts = [WITH_AN_OP + ending for ending in ENDINGS] + ["from opening import *"]
     scripts = [tmp_path / f"script{number}.py" for number in range(len(texts))]
     for script, text in zip(scripts, texts, strict=True):
         script.write_text(text)
-    *ended, idle = in_child(run_in_one_process, scripts)
-    assert str(ended[0].outcome) == "PASS"
+    *ended, idle = in_child(run_in_one_process, scripts, target)
+    assert str(ended[0].outcome) == clean
     for found, (ending, (outcome, reason)) in zip(ended, ENDINGS.items(), strict=True):
         assert str(found.outcome).startswith(outcome), (ending, found.stop)
         assert bool(found.stop) == bool(reason), ending
@@ -67,6 +70,23 @@ def test_peak_l1_has_the_ops_buffers_and_a_file_of_tests_does_not_pass(tmp_path)
     assert run.exit_code == 1
 
 
+@pytest.mark.mock
+def test_an_overflow_of_l1_is_found_before_any_kernel_is_built(tmp_path):
+    hoard = "kept = [ttnn.add(x, x, memory_config=ttnn.L1_MEMORY_CONFIG) for _ in range(120)]"
+    (script := tmp_path / "mine.py").write_text(OPENING + hoard)
+    run = in_process("check", script)
+    assert "Out of Memory" in run.stdout
+    assert run.stdout.splitlines()[-2:] == ["Steps: dry run", "FAIL: ttnn refused an op"]
+
+
+@pytest.mark.mock
+def test_the_verdict_says_which_steps_ran():
+    dry = in_process("check", PLANTED, "--no-build").stdout.splitlines()
+    assert dry[-2:] == ["Steps: dry run", "PASS, but no kernel was built"]
+    built = in_process("check", PLANTED, "--jobs=2").stdout.splitlines()
+    assert built[-3:] == ["Dry run: PASS, but no kernel was built", "Steps: dry run, kernel build", "PASS"]
+
+
 @pytest.mark.parametrize(("dry_tensors", "peak"), [(100, 170), (160, None)])
 def test_peak_l1_is_not_that_of_a_dry_run_with_other_placements(dry_tensors, peak):
     counts = device_counts.Counts(peak_l1_tensors=100)
@@ -75,7 +95,7 @@ def test_peak_l1_is_not_that_of_a_dry_run_with_other_placements(dry_tensors, pea
 
 
 def test_an_op_counts_whatever_ttnn_calls_it():
-    assert [device_counts._started_op({"node_type": "function_start", "params": {"name": name}}) for name in NAMES] == [
+    assert [started_op({"node_type": "function_start", "params": {"name": name}}) for name in NAMES] == [
         "Pool2D",
         "Matmul",
         None,

@@ -12,6 +12,7 @@ from typing import Literal
 from ttport.emulator.table import names_of
 from ttport.rules.calls import Call
 from ttport.targets.calls import intercepted
+from ttport.targets.dry import Planned, planned_calls
 from ttport.targets.graphs import Node, bytes_in_tensors, peak_l1, started_op
 
 RunMode = Literal["NORMAL", "NO_DISPATCH"]
@@ -59,17 +60,9 @@ def counted(ttnn: ModuleType, mode: RunMode = "NORMAL") -> Iterator[Counts]:
     """The counts are filled in on leaving. NO_DISPATCH is a dry run: nothing runs, and no memory limit holds."""
     counts = Counts()
     transfers: list[Transfer] = []
-
-    def note(call: Call) -> None:
-        if call.op in _DOWNLOADS:
-            if call.input.device() is not None:
-                transfers.append("down")
-        elif call.result is None or call.result.device() is not None:  # a copy into a tensor has no result
-            transfers.append("up")
-
     ttnn.graph.begin_graph_capture(getattr(ttnn.graph.RunMode, mode))
     try:
-        with intercepted(ttnn, note, _UPLOADS + _DOWNLOADS):
+        with _noting_transfers(ttnn, transfers):
             yield counts
     finally:
         nodes = ttnn.graph.end_graph_capture()
@@ -80,6 +73,38 @@ def counted(ttnn: ModuleType, mode: RunMode = "NORMAL") -> Iterator[Counts]:
         counts.peak_l1_tensors = max(bytes_in_tensors(nodes, "L1", "max_size_per_bank"), default=0)
         if mode == "NO_DISPATCH":
             counts.peak_l1 = peak_l1(nodes)
+
+
+@contextlib.contextmanager
+def counted_by_call(ttnn: ModuleType) -> Iterator[Counts]:
+    """On the target ``Dry``, which gives each call's graph and the memory that is really in use."""
+    counts = Counts(peak_l1=0)
+    transfers: list[Transfer] = []
+    started: list[Node] = []
+
+    def note(planned: Planned) -> None:
+        _count_ops(planned.nodes, counts)
+        started.extend(node for node in planned.nodes if node["node_type"] == "function_start")
+        counts.dram_bytes += _dram_traffic(planned.nodes)
+        counts.peak_l1 = max(counts.peak_l1 or 0, planned.peak_l1)
+        counts.peak_dram = max(counts.peak_dram, planned.dram_in_use)
+
+    try:
+        with planned_calls(note), _noting_transfers(ttnn, transfers):
+            yield counts
+    finally:
+        _count_transfers(started, transfers, counts)
+
+
+def _noting_transfers(ttnn: ModuleType, transfers: list[Transfer]) -> contextlib.AbstractContextManager[object]:
+    def note(call: Call) -> None:
+        if call.op in _DOWNLOADS:
+            if call.input.device() is not None:
+                transfers.append("down")
+        elif call.result is None or call.result.device() is not None:  # a copy into a tensor has no result
+            transfers.append("up")
+
+    return intercepted(ttnn, note, _UPLOADS + _DOWNLOADS)
 
 
 def count_frame(ttnn: ModuleType, run: Callable[[], object]) -> Counts:

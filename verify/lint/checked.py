@@ -16,6 +16,7 @@ class Checked:
     stop: Stop | None = None
     tests_left_out: list[str] = field(default_factory=list)
     needs_one_trace: bool = False
+    is_dry: bool = False
 
     @property
     def was_refused(self) -> bool:
@@ -42,4 +43,6 @@ class Checked:
             found.gaps.append("no op ran on the device")
         if self.needs_one_trace and self.counts.round_trips:
             found.caveats.append("each frame has transfers, so it cannot be traced")
+        if self.is_dry:
+            found.caveats.append("no kernel was built")
         return found

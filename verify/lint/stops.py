@@ -9,6 +9,7 @@ from typing import Literal
 
 from ttport.rules.errors import TTPortError
 from ttport.targets.child import summary
+from ttport.targets.dry import L1OverflowError
 from ttport.targets.source_lines import users_line
 
 _TTNNS_WORDS = re.compile("TT_FATAL|TT_THROW|incompatible function arguments")
@@ -28,7 +29,7 @@ def stop_at_error(error: BaseException, ttnn: ModuleType) -> Stop:
     line = users_line(stack)
     message = summary(RuntimeError(str(error) or type(error).__name__))
     raised_in_ttnn = Path(stack[-1].filename).is_relative_to(ttnn.__path__[0])
-    if raised_in_ttnn or isinstance(error, TTPortError) or _TTNNS_WORDS.search(str(error)):
+    if raised_in_ttnn or isinstance(error, TTPortError | L1OverflowError) or _TTNNS_WORDS.search(str(error)):
         return Stop("refused", line, message)
     if str(error):
         message = f"{type(error).__name__}: {message}"

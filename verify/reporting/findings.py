@@ -10,7 +10,7 @@ from ttport.common.ttnn_source import unused_script_path
 from ttport.emulator.events import collecting_inexact
 from ttport.models.run import Job, Report, silent
 from ttport.rules.errors import TTPortError
-from ttport.targets import Mock, Target
+from ttport.targets import Target
 from ttport.verify.comparison.layer_report import LayerReport
 from ttport.verify.comparison.layers import verify_layers
 from ttport.verify.comparison.photos import verify_photos
@@ -84,7 +84,7 @@ def examine(
         first = next(iter(found.verdicts), None)
         if first and target.runs_real_ttnn and not against_emulator:
             report("checking the rules")
-            checked = check_port(job, Mock(target.platform), first, report)
+            checked = check_port(job, target.platform, first, report)
             found.breaches = checked.breaches
             found.saw_every_call = checked.stop is None
         if first and by_layer:
