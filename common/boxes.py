@@ -6,7 +6,7 @@ same kind, at least float32, and carry torch's gradients. On the device the work
 """
 
 import itertools
-from typing import TypeVar, overload
+from typing import TypeGuard, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +31,9 @@ from ttport.common.tensors import (
 from ttport.rules.errors import BadInputError
 
 FORMATS = ("xyxy", "xywh", "cxcywh")
+_FORMAT_NUMBERS = {name: number for number, name in enumerate(FORMATS)}
 _XYXY, _XYWH = 0, 1
+_FLOAT32 = np.dtype(np.float32)
 Coordinate = TypeVar("Coordinate", float, Tensor, TorchTensor)
 
 
@@ -68,6 +70,13 @@ def host_boxes(boxes: ArrayLike) -> np.ndarray:
     if array.ndim < 1 or array.shape[-1] != 4:
         raise BadInputError(f"boxes must be [..., 4], not {list(array.shape)}")
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
+
+
+def _is_plain(boxes: object) -> TypeGuard[np.ndarray]:
+    """Float32 ``[N, 4]`` in NumPy. For a few boxes, the other checks would take longer than the work."""
+    if type(boxes) is not np.ndarray:
+        return False
+    return boxes.dtype is _FLOAT32 and boxes.shape[1:] == (4,) and boxes.flags.c_contiguous
 
 
 def _torch_boxes(boxes: TorchTensor, like: TorchTensor) -> TorchTensor:
@@ -121,9 +130,12 @@ def _convert_in_torch(boxes: TorchTensor, source: int, wanted: int) -> HostArray
 
 def box_convert(boxes: Kind, in_fmt: str, out_fmt: str) -> Kind:
     """Between corners ("xyxy"), corner and size ("xywh"), and centre and size ("cxcywh")."""
-    if in_fmt not in FORMATS or out_fmt not in FORMATS:
-        raise BadInputError(f"cannot convert {in_fmt!r} to {out_fmt!r}; the formats are {', '.join(FORMATS)}")
-    source, wanted = FORMATS.index(in_fmt), FORMATS.index(out_fmt)
+    try:
+        source, wanted = _FORMAT_NUMBERS[in_fmt], _FORMAT_NUMBERS[out_fmt]
+    except (KeyError, TypeError):
+        raise BadInputError(f"cannot convert {in_fmt!r} to {out_fmt!r}; the formats are {', '.join(FORMATS)}") from None
+    if _is_plain(boxes):
+        return _convert(boxes, source, wanted)
     if is_device_tensor(boxes):
         return _convert_on_device(boxes, source, wanted)
     if needs_gradients(boxes):
@@ -186,6 +198,10 @@ def box_iou(a: Data, b: Data) -> Tensor | HostArray:
 
     The device's division may be off in the last place.
     """
+    if _is_plain(a) and _is_plain(b):
+        out = np.empty((len(a), len(b)), _FLOAT32)
+        _iou(a, b, out)
+        return out
     if is_device_tensor(a):
         return _iou_on_device(a, b if is_device_tensor(b) else upload(b, device_of(a), "float32"))
     if is_device_tensor(b):
@@ -201,7 +217,7 @@ def box_iou(a: Data, b: Data) -> Tensor | HostArray:
         rows, columns = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (rows, columns))
     out = np.empty((*batch, rows.shape[-2], columns.shape[-2]), np.promote_types(rows.dtype, columns.dtype))
     for at in itertools.product(*map(range, batch)):
-        _iou(np.ascontiguousarray(rows[at], out.dtype), np.ascontiguousarray(columns[at].T, out.dtype), out[at])
+        _iou(np.ascontiguousarray(rows[at], out.dtype), np.ascontiguousarray(columns[at], out.dtype), out[at])
     return same_kind(out, a)
 
 
@@ -228,7 +244,8 @@ def _iou_in_torch(a: TorchTensor, b: TorchTensor) -> TorchTensor:
 
 
 @compiled
-def _iou(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+def _iou(rows: np.ndarray, others: np.ndarray, out: np.ndarray) -> None:
+    columns = others.T.copy()  # each coordinate side by side, for SIMD
     lefts, tops, rights, bottoms, zero = columns[0], columns[1], columns[2], columns[3], out.dtype.type(0)
     for i in range(len(rows)):
         left, top, right, bottom, line = rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], out[i]

@@ -9,7 +9,10 @@ def needs_gradients(*values: object) -> bool:
     torch = sys.modules.get("torch")
     if torch is None:
         return False
-    return any(isinstance(x, torch.Tensor) and x.requires_grad for x in values) and bool(torch.is_grad_enabled())
+    for x in values:  # a generator would take longer than a small helper's work
+        if getattr(x, "requires_grad", False) and isinstance(x, torch.Tensor):
+            return bool(torch.is_grad_enabled())
+    return False
 
 
 def refuse_gradients(what: str, *values: object) -> None:

@@ -192,24 +192,31 @@ def topk(scores: Kind, k: int) -> tuple[Kind, Kind]:
         raise BadInputError(f"cannot take the best {k} of {list(array.shape)}")
     shape, rows = (*array.shape[:-1], k), array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
     wide = np.promote_types(array.dtype, np.float32 if array.dtype.kind == "f" else array.dtype)  # Numba has no float16
-    values, indices = np.empty((len(rows), k), array.dtype), np.empty((len(rows), k), np.int64)
-    for at, row in enumerate(np.ascontiguousarray(rows, wide) if k else ()):
-        values[at], indices[at] = _on_host(row, k)
+    values, indices, has_nan = _on_host(np.ascontiguousarray(rows, wide), k)
+    if has_nan:
+        raise BadInputError("the scores hold NaN")
     order = same_kind(indices.reshape(shape), scores)
     if needs_gradients(scores):
         return gather(scores, order), order
-    return same_kind(values.reshape(shape), scores, keep_dtype=True), order
+    values = values.reshape(shape).astype(array.dtype, copy=False)
+    return same_kind(values, scores, keep_dtype=True), order
 
 
-def _on_host(row: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+@compiled
+def _on_host(rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, bool]:
     """The k-th best of some groups' winners is a bar that few scores reach, and it is quicker to find."""
-    winners = _winners(row, min(len(row), 4 * k))
-    winners.partition(len(winners) - k)
-    candidates = _reaching(row, winners[-k])[::-1]
-    best = candidates[row[candidates].argsort(kind="stable")[: -k - 1 : -1]]
-    if math.isnan(row[best[0]]):  # it sorts last
-        raise BadInputError("the scores hold NaN")
-    return row[best], best
+    values, indices = np.empty((len(rows), k), rows.dtype), np.empty((len(rows), k), np.int64)
+    for at in range(len(rows) if k else 0):
+        row = rows[at]
+        winners = _winners(row, min(len(row), 4 * k))
+        bar = np.partition(winners, len(winners) - k)[-k]
+        candidates = _reaching(row, bar)[::-1]
+        reached = row[candidates]
+        if (reached != reached).any():
+            return values, indices, True
+        indices[at] = candidates[np.argsort(reached, kind="mergesort")[: -k - 1 : -1]]
+        values[at] = row[indices[at]]
+    return values, indices, False
 
 
 @compiled
