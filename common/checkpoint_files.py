@@ -1,6 +1,9 @@
 """Reading the files in which people save weights. No code in a file is ever run."""
 
 import argparse
+import contextlib
+import hashlib
+import json
 import pickle
 import re
 import types
@@ -10,10 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 of some checkpoints)
+import platformdirs
 import safetensors.numpy
 
-from ttport.common.files import read_json
+from ttport.common.files import atomic_write, read_json
 from ttport.common.kinds import HostArray, TorchTensor
+from ttport.common.tensors import as_array
 from ttport.rules.errors import BadInputError, MissingExtraError
 
 SAFETENSORS = "model.safetensors"
@@ -23,6 +28,7 @@ HUB_LAYOUTS = {  # the preferred first, each with the pattern of its shards
     "pytorch_model.bin": (),
     "pytorch_model.bin.index.json": ("pytorch_model-*.bin",),
 }
+_LARGEST_CACHED, _MOST_CACHED = 2**26, 16  # bytes, and files
 _SUFFIXES = (".safetensors", ".pth", ".pt", ".ckpt")
 _SHARD_NUMBER = re.compile(r"-\d{5}-of-\d{5}(?=\.\w+$)")
 _USUAL_KEYS = ("model", "state_dict", "model_state_dict", "model_state", "net", "module")  # the preferred first
@@ -96,11 +102,36 @@ def _read_file(path: Path) -> Contents:
     if opening.lstrip().lower().startswith((b"<!doctype", b"<html")):
         raise BadInputError(f"{path} is a web page, not the weights: download the raw file")
     if path.suffix != ".safetensors" and opening[8:10] != b'{"':  # that format's header is JSON, after its length
-        return _read_torch(path)
+        return _read_through_the_cache(path)
     try:
         return Contents(safetensors.numpy.load_file(path), {})
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise BadInputError(f"{path} is truncated, or not a checkpoint that NumPy can hold: {error}") from error
+
+
+def _read_through_the_cache(path: Path) -> Contents:
+    """Importing torch takes seconds, which a small checkpoint of tensors alone needs only once."""
+    if path.stat().st_size > _LARGEST_CACHED:
+        return _read_torch(path)
+    folder = platformdirs.user_cache_path("ttport") / "converted"
+    converted = folder / f"{hashlib.sha256(path.read_bytes()).hexdigest()}.safetensors"
+    with contextlib.suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(converted, "numpy") as file:
+        return Contents({name: file.get_tensor(name) for name in json.loads(file.metadata()["order"])}, {})
+    contents = _read_torch(path)
+    if not contents.extras:
+        with contextlib.suppress(OSError, TypeError, RuntimeError, safetensors.SafetensorError):  # it is only a cache
+            _keep(contents.tensors, converted)
+    return contents
+
+
+def _keep(tensors: Mapping[str, TorchTensor], converted: Path) -> None:
+    arrays = {name: as_array(tensor).copy() for name, tensor in tensors.items()}
+    converted.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
+    with atomic_write(converted) as file:
+        file.write(safetensors.numpy.save(arrays, {"order": json.dumps(list(arrays))}))
+    by_age = sorted(converted.parent.glob("*.safetensors"), key=lambda kept: kept.stat().st_mtime)
+    for old in by_age[:-_MOST_CACHED]:
+        old.unlink()
 
 
 def _read_torch(path: Path) -> Contents:

@@ -145,3 +145,14 @@ def test_the_hub_gives_any_layout_and_revision_and_is_asked_once(hub, model):
     assert_holds(weights.locate("me/net@no_timm", *HUB_FILES), model)
     shutil.rmtree(hub)
     assert [weights.locate(name, *HUB_FILES) for name in ("me/net", "me/net@no_timm")] == [plain, revised]
+
+
+def test_a_small_checkpoint_needs_torch_once_until_it_changes(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "cache")
+    torch.save(model.state_dict(), path := tmp_path / "model.pth")
+    assert_holds(path, model)
+    with monkeypatch.context() as without_torch:
+        without_torch.setattr(torch, "load", None)
+        assert_holds(path, model)
+    torch.save({"weight": torch.ones(2)}, path)
+    assert list(weights.load(path)) == ["weight"]
