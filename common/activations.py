@@ -1,4 +1,4 @@
-"""The activations that ``Conv2d`` and ``Linear`` take, fused into their kernels where the device does that right."""
+"""C33: the activations that ``Conv2d`` and ``Linear`` take, fused where the device does that right."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""COCO's 80 categories."""
+"""C35: COCO's 80 categories."""
 
 # By id. The ids that are missing were never annotated.
 _BY_ID = (

@@ -1,4 +1,4 @@
-"""Images on a device, as the layers that slide a window take them."""
+"""C32: images on a device, as the layers that slide a window take them."""
 
 from typing import NamedTuple, TypeVar
 

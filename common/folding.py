@@ -1,4 +1,4 @@
-"""Images whose squares of pixels are folded into channels.
+"""C34: images whose squares of pixels are folded into channels.
 
 The device moves a row-major tensor one row at a time, and a photo's rows hold three values. Folded on the host, a photo
 has several times fewer rows, and its first convolution needs no stride.

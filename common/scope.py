@@ -1,4 +1,4 @@
-"""Building a model's layers by name: each finds its weights and its precision under the checkpoint's own name."""
+"""C31: building layers by name. Each finds its weights and its precision under the checkpoint's own name."""
 
 import dataclasses
 import functools

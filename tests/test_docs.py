@@ -1,6 +1,7 @@
 """The docs' Python examples run, and print what their comments say. Their links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,8 @@ def test_links(page):
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             words = [re.sub(r"[^\w -]", "", heading) for heading in headings]  # as GitHub, without punctuation
             assert anchor in [heading.replace(" ", "-") for heading in words]
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    writer = runpy.run_path(str(ROOT / "docs" / "write_reference.py"))
+    assert writer["PAGE"].read_text("utf-8") == writer["page"](), "run python docs/write_reference.py"

@@ -45,17 +45,22 @@ def walk_the_tutorial(folder, wanted):
     return outputs
 
 
-def test_the_tutorial(tmp_path):
-    _, _, failed, passed, _ = walk_the_tutorial(tmp_path, "new|verify|pytest")
+def test_the_tutorial(data, tmp_path):
+    shutil.copy(data / "onnx" / "yolox_nano.onnx", tmp_path)
+    _, detected, *_, failed, passed, _, _, tested = walk_the_tutorial(tmp_path, "new|detect|verify|pytest|export")
+    assert "person" in detected
+    assert "2 passed" in tested
     assert "First layer over 1.0%: classes" in failed
     assert "First layer over 1.0%: none" in passed
     assert not re.search(r" 0 expected|no detections", passed)
-    assert (tmp_path / "report.html").exists()
+    assert (tmp_path / "nano.html").exists()
 
 
 @pytest.mark.mock
-def test_the_tutorials_check(tmp_path):
-    _, checked = walk_the_tutorial(tmp_path, "new|check")
+def test_the_tutorials_check_and_estimate(data, tmp_path):
+    shutil.copy(data / "onnx" / "yolox_nano.onnx", tmp_path)
+    _, checked, estimated = walk_the_tutorial(tmp_path, "new nano|check|estimate")
+    assert "estimated FPS" in estimated
     assert re.search(r"device ops +[1-9].*peak L1 +[1-9].*round trips +0 .*PASS", checked, re.DOTALL)
 
 
