@@ -79,9 +79,11 @@ def pytest_load_initial_conftests(
     if options.tt_target:
         _provide_ttnn(options)
     yield
-    _, unknown = parser.parse_known_and_unknown_args([f"{_ARCH}=blackhole"])
-    if options.ttport_arch and not unknown:
-        args.insert(0, f"{_ARCH}={_METAL_ARCHS.get(options.ttport_arch, options.ttport_arch)}")
+    if options.ttport_arch:
+        theirs = f"{_ARCH}={_METAL_ARCHS.get(options.ttport_arch, options.ttport_arch)}"
+        _, unknown = parser.parse_known_and_unknown_args([theirs, *args])  # all, as another option may be required
+        if theirs not in unknown:
+            args.insert(0, theirs)
 
 
 def pytest_configure(config: pytest.Config) -> None:
