@@ -245,7 +245,7 @@ def sharded_to_interleaved(
 @op(output="output_tensor")
 def reshard(input_tensor: Tensor, output_memory_config: MemoryConfig, output_tensor: Tensor | None = None) -> Tensor:
     require(input_tensor.is_sharded() and output_memory_config.is_sharded(), "both sides must be sharded")
-    return to_memory_config(input_tensor, output_memory_config)
+    return clone(input_tensor, memory_config=output_memory_config)  # a copy, even into the same shards
 
 
 @op(unmodelled={"compute_kernel_config": None}, inexact=_CASTING)

@@ -107,6 +107,15 @@ def a_freed_tensor_is_an_error_and_leaves_l1(ttnn, device):
         ttnn.empty((16384, 8192), ttnn.bfloat16, ttnn.TILE_LAYOUT, device, ttnn.L1_MEMORY_CONFIG)
 
 
+@case
+def a_reshard_into_the_same_shards_outlives_its_input(ttnn, device):
+    memory = ttnn.create_sharded_memory_config((32, 64), ttnn.CoreGrid(y=1, x=1), ttnn.ShardStrategy.HEIGHT)
+    x = tiled(ttnn, device, memory_config=memory)
+    copy = ttnn.reshard(x, memory)
+    ttnn.deallocate(x)
+    same(ttnn.to_torch(copy), VALUES)
+
+
 def counting_dry_runs(operation):
     return unittest.mock.patch.object(operation, "function", wraps=operation.function)
 
