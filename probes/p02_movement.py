@@ -65,6 +65,14 @@ def split_and_merge_heads(t: Rig, dtype: str) -> Outcome:
     return t.ttnn.experimental.nlp_concat_heads(heads[1]), x[..., 64:128]
 
 
+@probe.case(tolerance=0)
+def segformer_heads(t: Rig) -> Outcome:
+    ttnn, x = t.ttnn, t.normal(2, 1, 64, 96)
+    shards = ttnn.to_memory_config(t.up(x), t.shards("BLOCK", (64, 32), (3, 2)))
+    queries, _, _ = ttnn.experimental.nlp_create_qkv_heads_segformer(shards, memory_config=ttnn.L1_MEMORY_CONFIG)
+    return queries, x.reshape(2, 64, 3, 32).swapaxes(1, 2)
+
+
 @probe.case("transpose", "reshape", "row_major", tolerance=0.02)
 def move_bfloat8(t: Rig, how: str) -> Outcome:
     """Values that change neighbours get a new shared exponent."""

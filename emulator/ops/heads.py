@@ -58,6 +58,14 @@ def nlp_create_qkv_heads(
     return _as_tensors(input, parts, transpose_k_heads, memory_config)
 
 
+@op("experimental.nlp_create_qkv_heads_segformer", output="output_tensors")
+def nlp_create_qkv_heads_segformer(input: Tensor, *, memory_config: MemoryConfig | None = None) -> Heads:
+    """Heads of 32 channels. The kernel writes only the queries: zeros stand for what the others' memory held."""
+    require_modelled(input.shape == input.padded_shape, "nlp_create_qkv_heads_segformer of partly filled tiles")
+    queries = _by_head(input, input.shape[-1] // TILE)
+    return _as_tensors(input, [queries, np.zeros_like(queries), np.zeros_like(queries)], False, memory_config)
+
+
 @op("experimental.create_qkv_heads", output="output_tensors", inexact=_UNCHECKED)
 def create_qkv_heads(
     input: Tensor,
