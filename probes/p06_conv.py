@@ -29,16 +29,20 @@ def convolve(
     cores: TtnnConfig = None,
     output_layout: str = "tile",
     memory: str = "DRAM",
+    weights_on_device: bool = False,
 ) -> Outcome:
     ttnn, padding = t.ttnn, dilation * (kernel // 2)
     x = t.normal(*size, channels[0], dtype=dtypes[0])
     weight = t.normal(channels[1], channels[0] // groups, kernel, kernel, dtype=dtypes[1], scale=0.1)
     bias = t.normal(1, 1, 1, channels[1], dtype=dtypes[1])
     host_dtype = "float32" if dtypes[1] == "float32" else "bfloat16"
+    parameters = [t.host(weight, host_dtype), t.host(bias, host_dtype)]
+    if weights_on_device:
+        parameters = [ttnn.to_device(parameter, t.device) for parameter in parameters]
     result = ttnn.conv2d(
         input_tensor=ttnn.to_memory_config(t.up(flat(x), dtypes[0], layout), getattr(ttnn, f"{memory}_MEMORY_CONFIG")),
-        weight_tensor=t.host(weight, host_dtype),
-        bias_tensor=t.host(bias, host_dtype) if with_bias else None,
+        weight_tensor=parameters[0],
+        bias_tensor=parameters[1] if with_bias else None,
         device=t.device,
         in_channels=channels[0],
         out_channels=channels[1],
@@ -131,6 +135,17 @@ def neighbours_in_memory(t: Rig, rows: int) -> Outcome:
     return np.array([all((download(x) == 1).all() for x in neighbours)], np.float32), np.ones(1)
 
 
+@probe.case("DRAM", "L1", tolerance=0.02)
+def idle_cores_without_slices(t: Rig, memory: str) -> Outcome:
+    """Nine tiles of pixels on eight cores, of which three get none. It is zero if a tensor around it has changed."""
+    ttnn, place = t.ttnn, getattr(t.ttnn, f"{memory}_MEMORY_CONFIG")
+    neighbours = [ttnn.to_memory_config(t.up(np.ones((256, 512))), place) for _ in range(40)][1::2]
+    cores = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(7, 0))})
+    whole = ttnn.Conv2dL1FullSliceConfig
+    result, expected = convolve(t, "HiFi2+l1", size=(1, 16, 17), cores=cores, slices=whole, memory=memory)
+    return download(result) * all((download(x) == 1).all() for x in neighbours), expected
+
+
 @probe.case("HEIGHT", "WIDTH", tolerance=0)
 def neighbours_of_a_pool(t: Rig, shards: str) -> Outcome:
     """The result is whether one pool's output outlives the same pool's next."""
@@ -179,6 +194,19 @@ def slice_reads_all(t: Rig, width: int) -> Outcome:
 def into_bfloat8(t: Rig, mode: str) -> Outcome:
     """The patches are rounded to the output's format, in a way that depends on the accumulator."""
     return convolve(t, mode, (64, 64), shards=None, dtypes=("bfloat16", "bfloat16", "bfloat8_b"))
+
+
+@probe.case([8, 3, "LoFi"], [24, 3, "HiFi2+fp32"], [8, 2, "HiFi2+l1"], tolerance=0.05)
+def narrow_into_bfloat8(t: Rig, channels: int, kernel: int, mode: str) -> Outcome:
+    """Two pixels of a patch share an exponent."""
+    dtypes = ("bfloat16", "bfloat16", "bfloat8_b")
+    return convolve(t, mode, (channels, 32), kernel=kernel, layout="row_major", dtypes=dtypes, memory="L1")
+
+
+@probe.case(1, 3, tolerance=0.02)
+def unprepared_on_device(t: Rig, kernel: int) -> Outcome:
+    """ttnn reads row-major weights back, and prepares them."""
+    return convolve(t, "HiFi2+l1", kernel=kernel, dtypes=("bfloat16", "bfloat8_b", "bfloat16"), weights_on_device=True)
 
 
 @probe.case(tolerance=0.05)

@@ -12,6 +12,7 @@ from ttport.emulator.chip.formats import BF16, FP32, SHARED_EXPONENT_RUN, TILE, 
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.chip.mode import ComputeMode, cut_to_bf16
+from ttport.emulator.choices import ttnn_choices
 from ttport.emulator.configs import (
     Conv2dConfig,
     Conv2dSliceConfig,
@@ -21,7 +22,7 @@ from ttport.emulator.configs import (
     math_of,
 )
 from ttport.emulator.device import Device
-from ttport.emulator.guards import require, warn_unless_exact
+from ttport.emulator.guards import require, warn_inexact, warn_unless_exact
 from ttport.emulator.memory import DRAM_MEMORY_CONFIG, L1_MEMORY_CONFIG, BufferType, MemoryConfig
 from ttport.emulator.ops.conv_weights import PreparedWeights, prepared_bias, prepared_weights
 from ttport.emulator.ops.matmul import finish, linear, multiplied, partial_sums
@@ -80,9 +81,9 @@ def multiply_adds(call: Call) -> int:
 
 
 @op(
-    inexact="with activation reuse; into a block format from channels that are not a multiple of 16; except on shadow,"
-    " in slices without a shard_layout, or folded from shards or over patches, or on 0.81.1 folded or"
-    " block-sharded 1x1",
+    inexact="with activation reuse; into a block format from row-major channels on the device that are not a multiple"
+    " of 8; except on shadow, in slices without a shard_layout, or folded from shards or over patches, or on 0.81.1"
+    " folded or block-sharded 1x1; on shadow, with more rows than pixels",
     math=math_of_call,
     multiply_adds=multiply_adds,
     frees=frees_its_input,
@@ -122,6 +123,7 @@ def conv2d(
     plan = plan_conv(problem, config, slice_config)
     if not plan.is_matmul and slice_config is None and x.memory_config().buffer_type is BufferType.DRAM:
         require(x.shape[-1] == in_channels, f"{x.shape} does not have {in_channels} channels")
+    x = _without_spare_rows(x, window.batch * math.prod(window.size))
     if problem.folded != (1, 1):
         x = _folded(x, window, in_channels)
 
@@ -135,12 +137,18 @@ def conv2d(
             device.l1_small_size or config.config_tensors_in_dram,
             "out of memory: open the device with an l1_small_size",
         )
+        # Whatever lay in memory after a pixel's last channel shares an exponent with it.
+        has_stale_channels = input_tensor.device() is not None and not x.is_tiled and x.shape[-1] % GROUP != 0
+        warn_unless_exact(
+            not (has_stale_channels and dtypes.result.is_block),
+            "conv2d into a block format, from row-major channels that are not a multiple of 8",
+        )
         result = _over_patches(x, weights, bias, problem, Activation.of(config.activation))
         if config.output_layout is Layout.ROW_MAJOR and dtypes.result is FP32 and plan.memory.is_sharded():
             result = result.like(apply(formats.unpack, result.data))  # the kernel reads it back, to untilize it
         result = to_layout(result, config.output_layout)
 
-    result = result.like(result.data, memory_config=memory_config or plan.memory)
+    result = result.like(result.data, _shape_in_ttnn(result), memory_config=memory_config or plan.memory)
     returned: list[object] = [result]
     if return_output_dim:
         returned.append(window.output)
@@ -213,19 +221,39 @@ def prepare_conv_bias(
     return prepared_bias(bias_tensor, conv_config.weights_dtype, out_channels, device)
 
 
+def _shape_in_ttnn(result: Tensor) -> Sequence[int]:
+    """After it has tilized some shards for a matmul, ttnn counts the rows that fill the last tile as pixels."""
+    choices, (*_, pixels, channels) = ttnn_choices(), result.shape
+    longer = (1, 1, whole_tiles(pixels), channels)
+    if choices is None or not result.is_tiled or pixels % TILE == 0 or choices.results[0].shape != longer:
+        return result.shape
+    warn_inexact("the rows after the last pixel that ttnn adds to a 1x1 conv2d's result")
+    return longer
+
+
+def _without_spare_rows(x: Tensor, pixels: int) -> Tensor:
+    """Those of ``_shape_in_ttnn``, which the next convolution does not read."""
+    has_spare_rows = x.is_tiled and pixels % TILE != 0 and x.shape == (1, 1, whole_tiles(pixels), x.shape[-1])
+    if not (has_spare_rows and x.is_sharded() and ttnn_choices()):
+        return x
+    warn_inexact("conv2d of more rows than pixels")
+    return x.like(x.data, (1, 1, pixels, x.shape[-1]))
+
+
 def _over_patches(
     x: Tensor, weights: PreparedWeights, bias: Tensor | None, problem: Problem, activation: Activation | None
 ) -> Tensor:
     window, order, mode, dtype = problem.window, weights.order, problem.math, problem.dtypes.result
     image = window.padded_image(x, min(problem.in_channels, x.shape[-1]), order.channels)
-    straddles = dtype.is_block and order.part_channels % SHARED_EXPONENT_RUN
-    warn_unless_exact(not straddles, "conv2d into a block format, with patches that straddle pixels")
-    if dtype is not FP32 and (x.dtype is FP32 or dtype.is_block) and not straddles:
-        cut = not (mode.fp32 and mode.arithmetic.wormhole)
-        image = apply(_as_patch, image, out=image, dtype=dtype, cut=cut, precise=mode.fp32 and cut)
     blocks = order.blocks(window.taps())
     starts = np.zeros(whole_tiles(window.pixels), np.int64)
     starts[: window.pixels] = window.corners() * order.channels
+    rows = matrix.Rows(image, starts[None], blocks.ravel(), equal_from=window.pixels)
+    if dtype.is_block and order.part_channels % SHARED_EXPONENT_RUN:  # then two pixels of a patch share an exponent
+        rows = _copied(rows)
+    if dtype is not FP32 and (x.dtype is FP32 or dtype.is_block):
+        cut = not (mode.fp32 and mode.arithmetic.wormhole)
+        apply(_as_patch, rows.values, out=rows.values, dtype=dtype, cut=cut, precise=mode.fp32 and cut)
 
     packer_adds = mode.packer_adds and Blocks(1).suit_the_packer(len(blocks), bias is not None)
     stored = mode.scratch if packer_adds else dtype
@@ -233,11 +261,18 @@ def _over_patches(
     if mode.fp32 or packer_adds or stored not in (BF16, FP32):
         block_tiles = blocks.shape[1] * GROUP // TILE
         sums = partial_sums(len(blocks), block_tiles, stored, packer_adds, bias is not None, reloaded_whole=False)
-    rows = matrix.Rows(image, starts[None], blocks.ravel(), equal_from=window.pixels)
     totals = matrix.multiply(rows, weights.data[0], mode.phases, mode.accumulator, sums)
     bias_row = None if bias is None else bias.data[0, 0, :1]
     data = finish(totals, bias_row, stored, mode, activation, dtype)
     return x.like(data, (1, 1, window.pixels, problem.out_channels), dtype, Layout.TILE)
+
+
+def _copied(rows: matrix.Rows) -> matrix.Rows:
+    """Each patch with values of its own."""
+    by_group = rows.values.reshape(-1, GROUP)
+    patches = by_group[(rows.starts[0, :, None] + rows.groups) // GROUP]
+    patches[:, rows.groups < 0] = 0
+    return matrix.Rows.of(patches.reshape(1, len(patches), -1), rows.equal_from)
 
 
 def _as_patch(x: Lanes, dtype: DataType, cut: bool, precise: bool) -> Lanes:

@@ -41,6 +41,7 @@ def _spread(
 
 def _as_conv2d_weights(weight: Tensor, groups: int, mirror_kernel: bool) -> Tensor:
     if weight.device() is not None:
+        require_modelled(weight.is_tiled, "conv_transpose2d with row-major weights on the device")
         return weight
     filters = weight.values.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     filters = filters.reshape(-1, *filters.shape[2:])

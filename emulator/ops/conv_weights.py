@@ -24,9 +24,16 @@ class PreparedWeights(Opaque):
     source: Tensor | None = None  # kept on shadow, where the call itself tells the order
 
 
+def is_prepared(parameter: Tensor) -> bool:
+    """ttnn reads a row-major one back from the device, and prepares it as it does one from the host."""
+    return parameter.device() is not None and parameter.is_tiled
+
+
 def prepared_weights(weight: Tensor, problem: Problem, order: Order, device: Device) -> PreparedWeights:
-    if weight.device() is not None:
-        require_modelled(isinstance(weight, PreparedWeights), "conv2d with device weights that it did not prepare")
+    if is_prepared(weight):
+        require_modelled(
+            isinstance(weight, PreparedWeights), "conv2d with tiled device weights that it did not prepare"
+        )
         assert isinstance(weight, PreparedWeights)
         if (weight.order, weight.folded) != (order, problem.folded) and weight.source is not None:
             again = prepared_weights(weight.source, problem, order, device)
@@ -84,7 +91,7 @@ def _ungrouped(weight: Tensor, problem: Problem) -> np.ndarray:
 
 
 def prepared_bias(bias: Tensor, dtype: DataType, channels: int, device: Device) -> Tensor:
-    if bias.device() is not None:
+    if is_prepared(bias):
         return bias
     require(not bias.is_tiled, "a host bias needs ROW_MAJOR_LAYOUT")
     require(bias.shape == (1, 1, 1, channels), f"the bias must be [1, 1, 1, {channels}]")

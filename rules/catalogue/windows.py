@@ -25,6 +25,9 @@ def _leaves_cores_idle(call: Call) -> bool:
         return False
     if _is_pointwise(call):
         return False
+    slices = call["slice_config"]
+    if sharding == "HEIGHT_SHARDED" and slices is not None and slices.slice_type.name.startswith("L1"):
+        return False  # no slice is written back
     cores = config.core_grid
     rows = cores.num_cores() if sharding == "HEIGHT_SHARDED" else cores.bounding_box().grid_size().y
     tiles = math.ceil(math.prod(tuple(call.first_result.shape)[:-1]) / TILE)
