@@ -1,5 +1,6 @@
 """C33: the activations that ``Conv2d`` and ``Linear`` take, fused where the device does that right."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +34,8 @@ class Activation(NamedTuple):
         """For a kernel's config. It is None if the activation is an op of its own: see ``finish``."""
         if self.name.startswith("hard"):  # kernels drop hardswish, and a matmul has no hardsigmoid
             return None
-        parameters = {"leaky_relu": [float(self.slope)], "gelu": [False]}.get(self.name, [])  # not the fast GELU
-        return ttnn.UnaryWithParam(getattr(ttnn.UnaryOpType, self.name.upper()), *parameters)
+        parameters: dict[str, list[float]] = {"leaky_relu": [float(self.slope)], "gelu": [False]}  # not the fast GELU
+        return ttnn.UnaryWithParam(getattr(ttnn.UnaryOpType, self.name.upper()), *parameters.get(self.name, []))
 
     def finish(self, x: Tensor) -> Tensor:
         """The result of a kernel that was given ``fused``."""
@@ -48,14 +49,14 @@ class Activation(NamedTuple):
     def on_host(self, x: np.ndarray) -> np.ndarray:
         from scipy import special
 
-        gates = {
+        gates: dict[str, Callable[[], np.ndarray]] = {
             "relu": lambda: x > 0,
             "leaky_relu": lambda: np.where(x > 0, 1, self.slope),
             "silu": lambda: special.expit(x),
             "gelu": lambda: special.ndtr(x),
             "hardswish": lambda: np.clip(x / 6 + 0.5, 0, 1),
         }
-        others = {
+        others: dict[str, Callable[[], np.ndarray]] = {
             "relu6": lambda: x.clip(0, 6),
             "sigmoid": gates["silu"],
             "hardsigmoid": gates["hardswish"],

@@ -135,7 +135,7 @@ def box_convert(boxes: Kind, in_fmt: str, out_fmt: str) -> Kind:
     except (KeyError, TypeError):
         raise BadInputError(f"cannot convert {in_fmt!r} to {out_fmt!r}; the formats are {', '.join(FORMATS)}") from None
     if _is_plain(boxes):
-        return _convert(boxes, source, wanted)
+        return _convert(boxes, source, wanted)  # type: ignore[return-value,unused-ignore]  # Kind is an array here
     if is_device_tensor(boxes):
         return _convert_on_device(boxes, source, wanted)
     if needs_gradients(boxes):

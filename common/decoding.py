@@ -52,13 +52,15 @@ def decode_centres(planes: Kind, grid: AnchorGrid) -> Kind:
     shifts, growths, points, strides = _operands(planes, grid)
     exp = api(growths).exp if is_device_tensor(growths) else np.exp
     centres, reach = shifts * strides + points, exp(growths) * strides * 0.5
-    return _joined(centres - reach, centres + reach, planes)
+    boxes: Kind = _joined(centres - reach, centres + reach, planes)
+    return boxes
 
 
 def decode_distances(planes: Kind, grid: AnchorGrid) -> Kind:
     """xyxy from the distances to the left, top, right and bottom, in strides, as in FCOS, NanoDet and YOLOv8."""
     before, after, points, strides = _operands(planes, grid)
-    return _joined(points - before * strides, points + after * strides, planes)
+    boxes: Kind = _joined(points - before * strides, points + after * strides, planes)
+    return boxes
 
 
 def _operands(planes: Any, grid: AnchorGrid) -> tuple[Any, Any, Any, Any]:
@@ -91,10 +93,13 @@ class Distributions:
         batch, _, count, width = logits.shape
         if width != 4 * self.bins:
             raise BadInputError(f"needs [batch, 1, N, {4 * self.bins}], not {list(logits.shape)}")
-        return self._means(logits, (batch, count, 4, self.bins))
+        planes: Kind = self._means(logits, (batch, count, 4, self.bins))
+        return planes
 
     def _means(self, logits: Any, by_side: tuple[int, ...]) -> Any:
-        if is_device_tensor(logits):
+        if is_device_tensor(logits) != is_device_tensor(self._distances):
+            raise BadInputError("logits on a device need Distributions(bins, device), and those on the host no device")
+        if is_device_tensor(self._distances):
             sides = concat([narrow(tiled(logits), -1, side * self.bins, self.bins) for side in range(4)], 1)
             means = matmul(softmax_of_scores(sides), self._distances, precision=FLOAT32)
             return api(means).transpose(means, -2, -1)

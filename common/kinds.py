@@ -35,6 +35,7 @@ class Ttnn(Protocol):
     embedding: _Op
     empty: _Op
     fill_implicit_tile_padding: _Op
+    floor: _Op
     gather: _Op
     grid_sample: _Op
     gt: _Op
@@ -49,11 +50,13 @@ class Ttnn(Protocol):
     slice: _Op
     softmax: _Op
     squeeze: _Op
+    sum: _Op
     to_device: _Op
     to_layout: _Op
     to_memory_config: _Op
     transpose: _Op
     typecast: _Op
+    where: _Op
 
     def __getattr__(self, name: str) -> Any: ...
 

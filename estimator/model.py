@@ -45,7 +45,8 @@ class Cost:
 
 
 def total_cycles(longest: Cycles, of_all_stages: Cycles, values: Mapping[str, float]) -> Cycles:
-    return values["launch"] + longest + values["unhidden"] * (of_all_stages - longest)
+    total: Cycles = values["launch"] + longest + values["unhidden"] * (of_all_stages - longest)
+    return total
 
 
 class CostModel:

@@ -116,11 +116,12 @@ def _require_replaceable(folder: Path) -> None:
         raise BadInputError(f"{folder} is not a folder")
     stored = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
     digests = stored.get("files") if isinstance(stored, dict) else None
+    digests = digests if isinstance(digests, dict) else {}
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder)
         if _CACHES.intersection(name.parts) or (path.is_dir() and not path.is_symlink()):
             continue
-        is_known = isinstance(digests, dict) and path.is_file() and not path.is_symlink()
+        is_known = bool(digests) and path.is_file() and not path.is_symlink()
         if is_known and name.as_posix() == MANIFEST:
             continue
         if not (is_known and digests.get(name.as_posix()) == hashlib.sha256(path.read_bytes()).hexdigest()):

@@ -135,7 +135,8 @@ class Steps:
             self._roles.update([(name, "weight"), (name, "bias")])
             for role, tensor in (("weight", weight), ("bias", bias)):
                 if tensor is not None:
-                    self.weights[f"{name}.{role}"] = self._trace.on_host.get(id(tensor), tensor)
+                    on_host = self._trace.on_host.get(id(tensor))
+                    self.weights[f"{name}.{role}"] = tensor if on_host is None else on_host
         return self._layer_names[key]
 
     def _bundle(self, op: str, options: Mapping[str, object]) -> str:

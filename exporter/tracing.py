@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def trace(port: Port, device: Device, pixels: np.ndarray, in_dram: bool) -> Trac
     return found
 
 
-def _emulated(tensor: object) -> Tensor:
+def _emulated(tensor: Any) -> Tensor:
     found: Tensor = getattr(tensor, "emulated", tensor)
     return found
 

@@ -9,7 +9,7 @@ import numpy as np
 from ttport.rules.errors import BadInputError, MissingExtraError
 
 try:
-    import onnx
+    import onnx as onnx
     import onnxruntime
 except ImportError as missing:
     raise MissingExtraError(f'ONNX files need {missing.name}: pip install ".[onnx]"') from None

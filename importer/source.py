@@ -65,7 +65,7 @@ def source_of(program: Program, name: str) -> str:
 
 def _class_name(block: Block, classes: Mapping[Block, str]) -> str:
     """After its module in the original, or else after what it does."""
-    words = [word for word in re.findall("[A-Za-z]+", block.module or "") if len(word) > 1]
+    words: list[str] = [word for word in re.findall("[A-Za-z]+", block.module or "") if len(word) > 1]
     if words:
         return words[-1].removesuffix("s").capitalize()
     forms = [step.form for step in block.steps if isinstance(step.form, Form)]

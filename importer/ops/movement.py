@@ -141,10 +141,10 @@ def joined(lowering: Lowering, node: Node, parts: Sequence[View | np.ndarray], a
     values = []
     for part in parts:
         layout = layout_for(part.shape[axis])
-        is_view = isinstance(part, View)
-        values.append(
-            lowering.arranged(part, layout).value if is_view else lowering.constant(node, laid_out(part, layout))
-        )
+        if isinstance(part, View):
+            values.append(lowering.arranged(part, layout).value)
+        else:
+            values.append(lowering.constant(node, laid_out(part, layout)))
     return _as_it_lies(lowering, lowering.emit(f"concat([{listed}], {dim})", *values), shape, layout_for(shape[axis]))
 
 
