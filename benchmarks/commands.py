@@ -1,4 +1,4 @@
-"""Each command as a new process, beside a script that does its job or, failing that, only imports."""
+"""Each command as a new process, beside a script that does the same job where there is one."""
 
 import os
 import subprocess
@@ -17,7 +17,14 @@ _DETR = f"""
 from transformers import pipeline
 print(pipeline("object-detection", "facebook/detr-resnet-50")({str(sample_photo())!r}))
 """
-PEERS = {"DETR in transformers": _DETR, "import torch": "import torch", "import typer": "import typer"}
+_YOLOX = f"""
+import os, numpy, onnxruntime, PIL.Image
+pixels = numpy.array(PIL.Image.open({str(sample_photo())!r}).resize((416, 416)), numpy.float32).transpose(2, 0, 1)
+session = onnxruntime.InferenceSession(os.environ["TTPORT_DATA"] + "/onnx/yolox_nano.onnx")
+print(session.run(None, {{session.get_inputs()[0].name: pixels[None]}}))
+"""
+PEERS = {"DETR in transformers": _DETR, "YOLOX in ONNX Runtime": _YOLOX}
+YOLOX = "{data}/onnx/yolox_nano.onnx --config yolox"
 FACE = "ultraface-slim --weights {data}/ssd/ultraface-slim-320"
 JOBS = {
     "`--help`": "--help",
@@ -32,13 +39,18 @@ JOBS = {
     "`detect ultraface-slim`, 126 photos": f"detect {FACE} {{data}}/coco/images --target emulator",
     "`tune ultraface-slim --stages 1`": f"tune {FACE} {{data}}/coco/images --stages 1 --threshold 0.3 --agreement 0.9",
     "`bench ultraface-slim`": f"bench {FACE} --target emulator",
-    "`check ultraface-slim`": f"check {FACE}",
+    "`new --from yolox_nano.onnx`": f"new nano --from {YOLOX}",
+    "`detect yolox_nano.onnx`": f"detect {YOLOX} --target emulator",
+    "`verify yolox_nano.onnx --layers`": f"verify {YOLOX} --layers --target emulator",
+    "`export yolox_nano.onnx`": f"export {YOLOX} nano",
+    "`check yolox_nano.onnx --no-build`": f"check {YOLOX} --no-build",
+    "`check detr --no-build`": "check detr --no-build",
+    "`estimate detr`": "estimate detr",
     "`probe P5`": "probe P5 --target emulator",
 }
 PEER_OF = {
-    "--help": "import typer",
     "detect detr --target emulator": "DETR in transformers",
-    "verify detr --target emulator": "DETR in transformers",
+    f"detect {YOLOX} --target emulator": "YOLOX in ONNX Runtime",
 }
 
 
@@ -61,9 +73,9 @@ def _one_run(arguments: Sequence[str], cold: bool) -> float:
 
 
 def rows(jobs: list[str]) -> Iterator[Row]:
-    peers = {name: python("-c", script) for name, script in PEERS.items()}
+    peers = {name: python("-c", PEERS[name]) for name in {PEER_OF.get(JOBS[job]) for job in jobs} if name}
     for job in jobs:
         words = (word.format(data=data()) for word in JOBS[job].split())
         time = python("-m", "ttport.cli", *words, cold="first run" in job)
-        peer = PEER_OF.get(JOBS[job], "import torch")
-        yield job, f"{time:.2f} s", peer, f"{time / peers[peer]:.2f}x"
+        peer = PEER_OF.get(JOBS[job], "")
+        yield job, f"{time:.2f} s", peer, f"{time / peers[peer]:.2f}x" if peer else ""

@@ -22,4 +22,7 @@ def port_arguments(model: str) -> tuple[str, str | None]:
         return model, str(seeded_rf_detr.write(Path(scratch().name)))
     if model.startswith("ultraface"):
         return model, str(data() / "ssd" / f"{model}-320")
+    if model in ("yolox", "deimv2"):
+        (file,) = (data() / "onnx").glob(f"{model}_*.onnx")
+        return model, str(file)
     return model, None

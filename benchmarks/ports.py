@@ -10,7 +10,7 @@ from ttport.models.run import Session
 from ttport.targets import Target
 
 HEADERS = ("port", "--size", "ttsim", "emulator", "ratio", "same bits")
-JOBS = {"detr": 96, "ultraface-slim": None, "ultraface-rfb": None, "rf-detr": 112}
+JOBS = {"detr": 96, "ultraface-slim": None, "ultraface-rfb": None, "rf-detr": 112, "yolox": None, "deimv2": None}
 
 
 def one_photo(target: Target, model: str) -> Iterator[Timed]:
