@@ -9,6 +9,8 @@ from hypothesis import settings
 from ttport.rules.errors import TTPortError
 from ttport.targets import resolve
 
+ONNX_FILES = {"yolox": "yolox_nano.onnx", "deimv2": "deimv2_hgnetv2_atto_coco.onnx"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -60,6 +62,16 @@ def rf_detr_weights(tmp_path_factory):
     from support import seeded_rf_detr
 
     return seeded_rf_detr.write(tmp_path_factory.mktemp("rf-detr"))
+
+
+@pytest.fixture
+def weights(model, request):
+    """For a test with the parameter ``model``, a built-in port."""
+    if model == "rf-detr":
+        return request.getfixturevalue("rf_detr_weights")
+    if model in ONNX_FILES:
+        return str(request.getfixturevalue("data") / "onnx" / ONNX_FILES[model])
+    return request.getfixturevalue("face_weights")[model] if "face" in model else None
 
 
 @pytest.fixture(scope="module")

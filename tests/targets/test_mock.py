@@ -1,5 +1,6 @@
 """Real ttnn on its mock device: it compiles every kernel, and refuses what a card would. Each test has a process."""
 
+import re
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support.command_line import in_process
 from support.generated_calls import outcome
 
 from ttport.common.conv import FeatureMap
@@ -14,7 +16,7 @@ from ttport.common.nms import DeviceNms
 from ttport.common.resize import Resize2d
 from ttport.common.runner import Runner
 from ttport.common.tensors import upload
-from ttport.models import load_port
+from ttport.models import PORTS, load_port
 from ttport.models.bevdet import AlignBEV
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError
@@ -37,13 +39,6 @@ OUTPUTS = {
         "proposals": (1, 1, 1, 300),
     },
 }
-
-
-@pytest.fixture
-def weights(model, request):
-    if model == "rf-detr":
-        return request.getfixturevalue("rf_detr_weights")
-    return request.getfixturevalue("face_weights")[model] if "face" in model else None
 
 
 @pytest.fixture
@@ -74,6 +69,21 @@ def output_shapes(model, weights, board, mode, grid=None):
 )
 def test_ttnn_accepts_every_op_at_full_size(quick_dry_runs, model, weights, board, grid):
     assert list(in_child(output_shapes, model, weights, board, "NO_DISPATCH", grid)) == [OUTPUTS[model]]
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("yolox", ["--board=p150"]),
+        ("deimv2", ["--board=n150"]),
+        *(pytest.param(model, ["--precision=fast"], marks=pytest.mark.slow) for model in PORTS),
+    ],
+)
+def test_a_port_fits_l1_and_breaks_no_rule(quick_dry_runs, model, weights, options):
+    run = in_process("check", model, *(["--weights", weights] if weights else []), "--no-build", *options)
+    assert run.exit_code == 0, run.stdout
+    if model == "yolox":
+        assert int(re.search(r"device ops +(\d+)", run.stdout)[1]) <= 400
 
 
 @pytest.mark.slow

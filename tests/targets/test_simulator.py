@@ -14,7 +14,7 @@ from ttport.common.precision import FLOAT32
 from ttport.common.priors import Level, make_priors
 from ttport.common.tensors import download, upload
 from ttport.common.topk import topk
-from ttport.models import load_port
+from ttport.models import PORTS, load_port
 from ttport.models.run import Session
 from ttport.targets import api, open_device, resolve
 from ttport.targets.calls import intercepted
@@ -30,24 +30,24 @@ def reference_bench():
         pytest.skip("ttsim v1.10.0 lacks instructions that this ttnn uses; install ttnn 0.76.0")
 
 
-def recorded_run(port_arguments, photo):
+def session_of(port_arguments, fast, device):
+    port = load_port(*port_arguments)
+    return Session(port, device, plan=port.fast_plan if fast else None)
+
+
+def recorded_run(port_arguments, fast, photo):
     device = open_device("sim")
-    session, results = Session(load_port(*port_arguments), device), []
+    session, results = session_of(port_arguments, fast, device), []
     yield recording.record(api(device), lambda: results.append(session(load_image(photo))))
     yield results[0]
 
 
-@pytest.mark.parametrize("model", ["detr", "ultraface-slim", "ultraface-rfb", "rf-detr"])
-def test_every_op_of_a_port_has_the_emulators_bits(model, request):
-    if model == "detr":
-        arguments, photo = (model, None, 96), sample_photo()
-    elif model == "rf-detr":
-        arguments, photo = (model, request.getfixturevalue("rf_detr_weights"), 112), sample_photo()
-    else:
-        arguments = (model, request.getfixturevalue("face_weights")[model])
-        photo = request.getfixturevalue("data") / "coco" / "images" / "000000005001.jpg"
-    calls, simulated = in_child(recorded_run, arguments, photo)
-    session = Session(load_port(*arguments), open_device("emulator", release="0.76.0"))
+@pytest.mark.parametrize("fast", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("model", PORTS)
+def test_every_op_of_a_port_has_the_emulators_bits(model, fast, weights):
+    arguments, photo = (model, weights, {"detr": 96, "rf-detr": 112}.get(model)), sample_photo()
+    calls, simulated = in_child(recorded_run, arguments, fast, photo)
+    session = session_of(arguments, fast, open_device("emulator", release="0.76.0"))
     replayed = recording.replay(calls, lambda: session(load_image(photo)))
     assert replayed.skipped == []
     shares = replayed.compared
