@@ -143,6 +143,7 @@ def idle_cores_without_slices(t: Rig, memory: str) -> Outcome:
     cores = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(7, 0))})
     whole = ttnn.Conv2dL1FullSliceConfig
     result, expected = convolve(t, "HiFi2+l1", size=(1, 16, 17), cores=cores, slices=whole, memory=memory)
+    assert not isinstance(result, np.ndarray)
     return download(result) * all((download(x) == 1).all() for x in neighbours), expected
 
 

@@ -119,7 +119,7 @@ def _question(name: str, positional: Sequence[Real], named: Mapping[str, Real], 
 
 
 def _form(value: Real) -> Hashable:
-    kind = type(value)
+    kind: Real = type(value)
     if kind in PLAIN or isinstance(value, enum.Enum):
         return kind, value
     if kind in (list, tuple, ttnn.Shape):
