@@ -6,7 +6,7 @@ from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, DataType
 from ttport.emulator.chip.lanes import Lanes
-from ttport.emulator.guards import require, require_modelled, warn_unless_recorded
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact, warn_unless_recorded
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.table import CORES, ELSEWHERE, Arguments, op
 from ttport.emulator.tensor import Tensor
@@ -69,12 +69,13 @@ def _lowest_byte(data: np.ndarray) -> np.ndarray:
     return np.asarray(whole % 256, np.uint8)
 
 
-@op(output="output_tensor", placement=CORES, inexact=ELSEWHERE)
+@op(output="output_tensor", placement=CORES, inexact=f"between integers; and {ELSEWHERE}")
 def bitcast(input_tensor: Tensor, dtype: DataType, *, memory_config: MemoryConfig | None = None) -> Tensor:
     x, pair = input_tensor, {input_tensor.dtype, dtype}
     is_short = pair == {BF16, DataType.UINT16}
     require_modelled(is_short or pair <= {FP32, DataType.INT32, DataType.UINT32}, f"bitcast of {x.dtype} to {dtype}")
     warn_unless_recorded(x.platform, "bitcast")
+    warn_unless_exact(is_short or (FP32 in pair and len(pair) == 2), "bitcast between integers, or to the same format")
     if dtype is FP32 and x.dtype.is_integer:
         data = apply(formats.unpack, x.data.view(np.float32))
     elif not is_short:

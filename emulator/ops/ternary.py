@@ -102,7 +102,7 @@ def of_kernel(function: Activation, tensors: list[Tensor], memory_config: Memory
     return first.like(computed(function, spread, unit, first.dtype), shape, memory_config=memory_config)
 
 
-@op(output="output_tensor", inexact=_OR_BLOCKS)
+@op(output="output_tensor", inexact=f"of integers with a value that they cannot hold; {_OR_BLOCKS}")
 def addcmul(
     input_a: Tensor, input_b: Tensor, input_c: Tensor, *, value: float = 1.0, memory_config: MemoryConfig | None = None
 ) -> Tensor:
@@ -110,6 +110,7 @@ def addcmul(
         return of_kernel(Activation("addcmul", (value,)), [input_a, input_b, input_c], memory_config)
     warn_unless_recorded(input_a.platform.arithmetic, "addcmul of integers")
     whole = np.array(int(np.float32(value) if isinstance(value, float) else value)).astype(input_a.dtype.storage).item()
+    warn_unless_exact(whole == value, "addcmul of integers with a value that they cannot hold")
     product = combined("multiply", combined("multiply", input_b, whole), input_c)
     return combined("add", input_a, product, memory_config=memory_config)
 

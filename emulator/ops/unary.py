@@ -11,7 +11,7 @@ from ttport.emulator.chip.formats import BF16, FACE, FP32, TILE, DataType
 from ttport.emulator.chip.lanes import Lanes
 from ttport.emulator.chip.sfpu import VectorUnit
 from ttport.emulator.configs import GeluVariant, SigmoidMode, UnaryOpType, UnaryWithParam
-from ttport.emulator.guards import require, require_modelled
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact
 from ttport.emulator.kernels.gamma import POLYGAMMA_ORDERS
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.casts import typecast
@@ -189,9 +189,10 @@ def relu_min(input_tensor: Tensor, lower_limit: float, *, memory_config: MemoryC
     return activated(input_tensor, "relu_min", (lower_limit,), memory_config)
 
 
-@op(**_RECORDED_ONCE)
+@op(**_RECORDED_ONCE | Facts(inexact=f"of integers with a fraction; and {ELSEWHERE}"))
 def fill(input_tensor: Tensor, fill_value: float, *, memory_config: MemoryConfig | None = None) -> Tensor:
     value = int(fill_value) if input_tensor.dtype.is_integer else fill_value
+    warn_unless_exact(value is fill_value or value == fill_value, "filling integers with a fraction")
     return activated(input_tensor, "fill", (value,), memory_config)
 
 
