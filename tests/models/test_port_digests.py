@@ -13,10 +13,12 @@ from ttport.targets.child import in_child
 
 # As a p150 with ttnn 0.76.0: the port's size, and the digest.
 DIGESTS = {
-    "detr": (96, "5e57296560fbb0a7"),
-    "ultraface-slim": (None, "8b719a12b9ba9f09"),
-    "ultraface-rfb": (None, "1decf92e7c78bab5"),
-    "rf-detr": (112, "08211865a1382e08"),
+    "detr": (96, "07a17bf18b2f14d4"),
+    "ultraface-slim": (None, "0dd027b85a00f7a4"),
+    "ultraface-rfb": (None, "5c3935505fe724f6"),
+    "rf-detr": (112, "60bb536c8272a1a9"),
+    "yolox": (None, "795fa5c7028fcd36"),
+    "deimv2": (None, "b5bb762539a8def5"),
 }
 
 
@@ -35,13 +37,6 @@ def output_digest(target, model, weights):
     for name, values in sorted({**result.stages, **result.outputs}.items()):
         digest.update(f"{name} {values.shape}".encode() + values.tobytes())
     yield digest.hexdigest()[:16]
-
-
-@pytest.fixture
-def weights(model, request):
-    if model == "rf-detr":
-        return request.getfixturevalue("rf_detr_weights")
-    return request.getfixturevalue("face_weights")[model] if "face" in model else None
 
 
 @pytest.mark.parametrize("model", DIGESTS)
