@@ -28,7 +28,7 @@ _HELPERS = {
     "ttport.common.precision": ["FLOAT32"],
     "ttport.common.resize": ["Resize2d"],
     "ttport.common.sampler": ["Sampler"],
-    "ttport.common.tensors": ["api", "concat", "narrow", "permute", "tiled"],
+    "ttport.common.tensors": ["api", "cast", "concat", "narrow", "permute", "tiled"],
     "ttport.common.topk": ["TopK", "top_values", "values_at"],
     "ttport.models.imported.port": ["ImportedPort"],
 }

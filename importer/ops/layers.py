@@ -115,6 +115,7 @@ def _grid_sample(lowering: Lowering, node: Node) -> View:
     channels_last = [[0], [2], [3], [1]]
     x = lowering.operand(node, images, layouts.of_axes(graph.shapes[images], channels_last))
     points = lowering.operand(node, grid, layouts.of_axes(graph.shapes[grid]))
+    points = lowering.emit('cast($0, "float32")', points)
     aligned = bool(node.attributes.get("align_corners"))
     form = Form("tiled($layer($0, $1))", f"Sampler(scope.device, {batch}, {height}, {width}, {aligned})", "sample")
     return View(lowering.emit(form, x, points), shape, layouts.of_axes(shape, channels_last))
@@ -141,6 +142,7 @@ def _deformable_sampling(lowering: Lowering, node: Node) -> View:
         for view in (narrowed(lowering, grid, 3, 0, 1), narrowed(lowering, grid, 3, 1, 2), lowering.view(weights))
     )
     options = [Setting("shapes", literal(sizes)), option("heads", heads), option("points", points)]
+    x, y = (lowering.emit('cast($0, "float32")', coordinates) for coordinates in (x, y))
     form = Form(
         "$layer($0, $1, $2, $3)", "DeformableSampler(scope.device, $options, precision=scope.precision)", "sample"
     )

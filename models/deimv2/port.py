@@ -1,6 +1,6 @@
 """DEIMv2 on a TT device. Its ONNX file ends in the best 300 boxes, so the imported network is the whole port."""
 
-from ttport.common.precision import Plan, Precision
+from ttport.common.precision import FLOAT32, Plan, Precision
 from ttport.models.imported.built_in import BuiltInImport
 from ttport.rules.errors import BadInputError
 
@@ -12,7 +12,7 @@ class Deimv2Port(BuiltInImport):
         "f88d4382abca74edb26ed4c7f46190ac40da0ea5/model/deimv2_hgnetv2_atto_coco.onnx"
     )
     sha256 = "b114aa6610ac7c2bd9b3186ffb001afa872430db957407ef2473f7148d00646e"
-    fast_plan = Plan(Precision("HiFi3"))
+    fast_plan = Plan(FLOAT32, {"model.backbone": Precision(weights="float32")})
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
         super().__init__(weights, size)

@@ -44,7 +44,7 @@ class YoloxPort(BuiltInImport):
     )
     sha256 = "695e750a5d5754bb5a8d5325643b59282191a7e7a564e435a415fd3c578eab14"
     input_dtype = "bfloat16"  # it holds every 8-bit value
-    fast_plan = Plan(Precision("HiFi3"))
+    fast_plan = Plan(Precision(weights="float32"))  # bfloat16 weights lose 1.4% more of the detections
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
         super().__init__(weights, size)
