@@ -26,10 +26,10 @@ from ttport.common.images import sample_photo
 
 _load, _load_state_dict = torch.load, nn.Module.load_state_dict
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".pkl")
-# Checkpoints whose tensors a test reads itself, by how their paths end, with their class and its arguments.
+# Checkpoints whose tensors a test reads itself, by their file names, with their class and its arguments.
 _READ_DIRECTLY = {
-    "/unet.pt": ("models.demos.vision.segmentation.vanilla_unet.reference.model:UNet", ()),
-    "/LeNet/model.pt": ("models.experimental.lenet.reference.lenet:LeNet5", (10,)),
+    "unet.pt": ("models.demos.vision.segmentation.vanilla_unet.reference.model:UNet", ()),
+    "model.pt": ("models.experimental.lenet.reference.lenet:LeNet5", (10,)),
 }
 _IMAGENET_CLASSES, _ADE_CLASSES = 1000, 150
 _RESIDUAL_GAIN = 0.25  # a trained ResNet's block changes its input little, and so does not amplify its errors
@@ -69,12 +69,12 @@ def _is_there(exists: Callable[[Any], bool], path: Any) -> bool:
 def _load_if_there(path: str | Path, *_: object, **__: object) -> object:
     if Path(path).is_file():
         return _load(path, map_location="cpu", weights_only=True)
-    for ending, (name, arguments) in _READ_DIRECTLY.items():
-        if str(path).endswith(ending):
-            with torch.random.fork_rng([]):  # the same weights at each reading
-                torch.manual_seed(0)
-                return _Checkpoint(_seeded(pkgutil.resolve_name(name)(*arguments)).state_dict())
-    return _Checkpoint()
+    if Path(path).name not in _READ_DIRECTLY:
+        return _Checkpoint()
+    name, arguments = _READ_DIRECTLY[Path(path).name]
+    with torch.random.fork_rng([]):  # the same weights at each reading
+        torch.manual_seed(0)
+        return _Checkpoint(_seeded(pkgutil.resolve_name(name)(*arguments)).state_dict())
 
 
 def _load_or_seed(module: nn.Module, state: Mapping[str, object], *others: Any, **options: Any) -> object:
