@@ -30,16 +30,18 @@ class Activation(NamedTuple):
             raise BadInputError(f"give relu=True or the activation {found.name}, not both")
         return found
 
-    def fused(self, ttnn: Ttnn) -> TtnnConfig | None:
+    def fused(self, ttnn: Ttnn, in_matmul: bool = False) -> TtnnConfig | None:
         """For a kernel's config. It is None if the activation is an op of its own: see ``finish``."""
         if self.name.startswith("hard"):  # kernels drop hardswish, and a matmul has no hardsigmoid
+            return None
+        if in_matmul and self.name == "leaky_relu":  # ttnn refuses it there
             return None
         parameters: dict[str, list[float]] = {"leaky_relu": [float(self.slope)], "gelu": [False]}  # not the fast GELU
         return ttnn.UnaryWithParam(getattr(ttnn.UnaryOpType, self.name.upper()), *parameters.get(self.name, []))
 
-    def finish(self, x: Tensor) -> Tensor:
+    def finish(self, x: Tensor, in_matmul: bool = False) -> Tensor:
         """The result of a kernel that was given ``fused``."""
-        return x if self.fused(api(x)) else self(x)  # avoids fused-hardswish-is-dropped
+        return x if self.fused(api(x), in_matmul) else self(x)  # avoids fused-hardswish-is-dropped
 
     def __call__(self, x: Tensor) -> Tensor:
         slope = [float(self.slope)] if self.name == "leaky_relu" else []

@@ -266,7 +266,11 @@ class Conv2d:
         )
         result, prepared = returned
         self._prepared.setdefault(key, prepared)  # a trace may hold the first, if two threads get here
-        return self.activation.finish(result) if self.activation else result
+        return self.activation.finish(result, self._may_be_a_matmul) if self.activation else result
+
+    @property
+    def _may_be_a_matmul(self) -> bool:
+        return self.window.kernel == (1, 1)
 
     def _weight_for(self, channels: int) -> np.ndarray:
         return np.pad(self.weight, [(0, 0), (0, channels - self.in_channels), (0, 0), (0, 0)])
@@ -283,7 +287,7 @@ class Conv2d:
         spread = self._spread
         config = ttnn.Conv2dConfig(
             weights_dtype=getattr(ttnn, self.precision.weights),
-            activation=self.activation and self.activation.fused(ttnn),
+            activation=self.activation and self.activation.fused(ttnn, self._may_be_a_matmul),
             shard_layout=ttnn.TensorMemoryLayout.HEIGHT_SHARDED,
             act_block_h_override=spread.block_tiles(extent) * TILE,
             config_tensors_in_dram=True,  # in L1 they pile up with every new image size

@@ -78,12 +78,12 @@ class Linear:
             tiled(x),
             self.weight,
             bias=self.bias,
-            activation=self.activation and self.activation.fused(ttnn),
+            activation=self.activation and self.activation.fused(ttnn, in_matmul=True),
             # Without it, ttnn runs the activation as a second op, and in L1 the bias too, which changes the bits.
             core_grid=device_of(x).core_grid,
             **_pinned(x, shape, self.precision),
         )
-        return self.activation.finish(result) if self.activation else result
+        return self.activation.finish(result, in_matmul=True) if self.activation else result
 
 
 def matmul(

@@ -66,6 +66,10 @@ _NEVER_AFTER_MATRIX_OPS = (
     *("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "tanhshrink"),
     *("cbrt", "erfc", "erfinv", "i0", "i1", "digamma"),
 )
+_IN_MATMULS = (
+    *("relu", "relu6", "silu", "gelu", "gelu_tanh", "sigmoid"),
+    *("hardsigmoid", "hardtanh", "selu", "softplus", "tanh"),
+)
 _CHANGED_BY_APPROX_MODE = ("sqrt", "rsqrt", "fast_sqrt", "fast_rsqrt", "reciprocal", "softsign")
 
 
@@ -111,6 +115,7 @@ _STORE = Activation("stored")
 def resolved(given: Given, in_matmul: bool = False) -> Activation:
     """The kernel that ttnn picks. Only a matmul's own fused GELU is accurate when it is given no parameter."""
     name, parameters = _type_and_parameters(given)
+    require(not in_matmul or name in _IN_MATMULS, f"Unsupported UnaryOpType for fused activation: {name.upper()}")
     require_modelled(name != "typecast", "a fused TYPECAST")
     if name == "sigmoid":
         require_modelled(parameters[:1] in ((), (WHOLE_TILE,)), "sigmoid on part of each tile")

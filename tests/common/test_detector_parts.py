@@ -23,7 +23,7 @@ from ttport.common.nms import ClassNms, finish_by_class
 from ttport.common.pool import AvgPool2d, global_avg_pool, max_pool2d
 from ttport.common.precision import ACCURATE, FLOAT32
 from ttport.common.roi_align import RoiAlign, roi_align
-from ttport.common.tensors import download, upload
+from ttport.common.tensors import api, download, upload
 from ttport.common.topk import topk
 from ttport.rules.errors import BadInputError
 
@@ -62,6 +62,13 @@ def test_activations_follow_convolutions_and_linear_layers(device, name):
     expected = activate(functional.linear(rows, matrix, bias))
     assert compare(download(linear(upload(rows, device, "float32"))), expected).rrmse < 0.0012
     np.testing.assert_allclose(Activation.of(choice).on_host(x.numpy() * 3), activate(x * 3), atol=1e-5)
+
+
+def test_a_matmul_refuses_an_activation_that_its_kernel_lacks(device):
+    ttnn, x = api(device), upload(torch.ones(32, 32), device)
+    leaky = ttnn.UnaryWithParam(ttnn.UnaryOpType.LEAKY_RELU, 0.1)
+    with pytest.raises(RuntimeError, match="Unsupported UnaryOpType for fused activation"):
+        ttnn.linear(x, x, activation=leaky, core_grid=device.core_grid)
 
 
 def test_an_unknown_activation_is_refused(device):
