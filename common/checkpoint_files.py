@@ -29,6 +29,7 @@ HUB_LAYOUTS = {  # the preferred first, each with the pattern of its shards
     "pytorch_model.bin.index.json": ("pytorch_model-*.bin",),
 }
 _LARGEST_CACHED, _MOST_CACHED = 2**26, 16  # bytes, and files
+_OLD_OPENING = b"\x80\x02\x8a\x0a"  # a pickle of torch's magic number
 _SUFFIXES = (".safetensors", ".pth", ".pt", ".ckpt")
 _SHARD_NUMBER = re.compile(r"-\d{5}-of-\d{5}(?=\.\w+$)")
 _USUAL_KEYS = ("model", "state_dict", "model_state_dict", "model_state", "net", "module")  # the preferred first
@@ -145,7 +146,7 @@ def _read_torch(path: Path) -> Contents:
             warnings.simplefilter("ignore", UserWarning)  # torch announces some of the errors below
             stored = torch.load(file, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, TypeError, OSError) as error:
-        raise BadInputError(f"{path} {_why_unread(str(error))}") from error
+        raise BadInputError(f"{path} {_why_unread(path, str(error))}") from error
 
     found = dict(_state_dicts(stored, torch.Tensor))
     usual = [place for key in _USUAL_KEYS for place in found if place[:1] == (key,)]
@@ -163,11 +164,16 @@ def _read_torch(path: Path) -> Contents:
     return Contents(found[chosen], extras)
 
 
-def _why_unread(message: str) -> str:
+def _why_unread(path: Path, message: str) -> str:
     if named := re.search(r"GLOBAL ([\w.]+)", message):
         return f"holds a pickled {named[1]}, and reading that could run code; save the model's state_dict() alone"
     if "TorchScript" in message:
         return "is a TorchScript program; save the model's state_dict() instead"
+    with path.open("rb") as file:
+        if "zipfile format" in message and file.read(len(_OLD_OPENING)) == _OLD_OPENING:
+            return (
+                "is in the format of PyTorch 1.5, which this torch does not read safely; save it again with torch 2.14"
+            )
     return "is truncated, or not a checkpoint"
 
 

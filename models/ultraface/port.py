@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from ttport.common import weights as checkpoints
 from ttport.common.detections import Detections
 from ttport.common.images import stretch
 from ttport.common.nms import finish
@@ -16,7 +15,7 @@ from ttport.models.port import Arrays, Port, Tolerance
 from ttport.models.ultraface import config
 from ttport.models.ultraface.model import UltraFace
 from ttport.models.ultraface.reference import Original
-from ttport.models.ultraface.weights import locate
+from ttport.models.ultraface.weights import load, locate
 from ttport.rules.errors import BadInputError
 
 
@@ -34,9 +33,9 @@ class SlimPort(Port):
         if size not in (None, config.HEIGHT):
             raise BadInputError(f"UltraFace takes {config.WIDTH}x{config.HEIGHT} only")
         self.source, self.labels = weights, {1: "face"}
-        self.weights = checkpoints.load(path := locate(self.variant, weights, ".pth"))
+        self.weights = load(self.variant, weights)
         if ("base_net.7.shortcut.conv.weight" in self.weights) != (self.variant is config.RFB):
-            raise BadInputError(f"{path} is not a checkpoint of {self.variant.stem}")
+            raise BadInputError(f"{self.weights.source} is not a checkpoint of {self.variant.stem}")
 
     def preprocess(self, image: Image) -> NDArray[np.float32]:
         pixels = stretch(np.asarray(image), config.HEIGHT, config.WIDTH)[None]

@@ -2,7 +2,6 @@
 
 import functools
 import http.server
-import pickle
 import shutil
 import threading
 from pathlib import Path
@@ -49,10 +48,10 @@ def test_a_frame_takes_one_upload_and_one_download(device, face_weights, photos)
 
 
 def test_download_is_checked_and_cached(face_weights, tmp_path, monkeypatch):
-    served = tmp_path / "site" / "pretrained"
+    served = tmp_path / "site" / "onnx"
     served.mkdir(parents=True)
     for name in ("slim", "RFB"):  # so the second has the wrong checksum
-        shutil.copy(Path(face_weights[MODELS[0]], "version-slim-320.pth"), served / f"version-{name}-320.pth")
+        shutil.copy(Path(face_weights[MODELS[0]], "version-slim-320.onnx"), served / f"version-{name}-320.onnx")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served.parent)
     monkeypatch.setattr("platformdirs.user_cache_path", lambda _: tmp_path / "cache")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
@@ -67,17 +66,27 @@ def test_download_is_checked_and_cached(face_weights, tmp_path, monkeypatch):
 
 
 def test_the_other_variant_and_a_pickle_that_runs_code_are_refused(face_weights, tmp_path):
+    slim = load_port(MODELS[0], face_weights[MODELS[0]]).weights
+    torch.save({name: torch.tensor(values) for name, values in slim.items()}, tmp_path / "slim.pth")
     with pytest.raises(BadInputError, match="not a checkpoint of version-RFB"):
-        load_port(MODELS[1], f"{face_weights[MODELS[0]]}/version-slim-320.pth")
+        load_port(MODELS[1], str(tmp_path / "slim.pth"))
 
     class Payload:
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
-    (tmp_path / "weights.pth").write_bytes(pickle.dumps(Payload(), 2))
+    torch.save(Payload(), tmp_path / "weights.pth")
     with pytest.raises(BadInputError, match="could run code"):
         load_port(MODELS[0], str(tmp_path / "weights.pth"))
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_users_own_checkpoint_wins_over_the_authors_onnx_file(face_weights, tmp_path):
+    shutil.copy(Path(face_weights[MODELS[0]], "version-slim-320.onnx"), tmp_path)
+    theirs = load_port(MODELS[0], face_weights[MODELS[0]]).weights
+    torch.save({name: torch.tensor(values) * 2 for name, values in theirs.items()}, tmp_path / "version-slim-320.pth")
+    name = "base_net.0.0.weight"
+    assert (load_port(MODELS[0], str(tmp_path)).weights[name] == theirs[name] * 2).all()
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
