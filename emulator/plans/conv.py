@@ -109,6 +109,9 @@ def _as_chosen(problem: Problem, config: Conv2dConfig, choices: Choices) -> Conv
     if chosen.slices > 1 and config.output_layout is Layout.TILE:
         warn_unless_exact(not _may_slice_wrongly(window, [chosen.slices]), _WRONG_SLICES)
     parts = math.ceil(problem.in_channels / chosen.part_channels)
+    shards = problem.memory.shard_spec
+    if shards and chosen.layout is problem.memory.memory_layout and not _reshards(problem, config):
+        parts = max(parts, shards.extent(chosen.layout)[1])  # a core without channels still adds a block of zeros
     whole_kernel = chosen.layout is WIDTH or (chosen.layout is BLOCK and config.full_inner_dim)
     memory = DRAM_MEMORY_CONFIG if chosen.slices > 1 else choices.results[0].memory
     return ConvPlan(Order(parts, chosen.part_channels, whole_kernel), memory)

@@ -112,6 +112,8 @@ class Sharding:
         if shards and layout is problem.memory.memory_layout:
             part_channels = math.ceil(shards.shape[1] / aligned_to) * aligned_to
             parts = math.ceil(problem.in_channels / part_channels)
+            if not (is_matmul or overridden or config.reshard_if_not_optimal):
+                parts = max(parts, shards.extent(layout)[1])  # a core without channels still adds a block of zeros
         whole_kernel = layout is WIDTH or (layout is BLOCK and config.full_inner_dim)
         block_tiles = max(config.act_block_h_override // TILE, 1)
         pixel_cores = cores_for(math.ceil(problem.window.pixels / TILE), pixel_cores, block_tiles)
