@@ -177,6 +177,7 @@ def _normalised(
     is_streamed = _streams_its_rows(x, [p for p in (weight, bias) if p is not None], residual is not None, math)
     if centres and program is not None and program.use_welford:
         warn_unless_exact(not is_streamed, "a norm by Welford's method of rows that do not fit in L1")
+        require_modelled(not math.vector_unit.arithmetic.wormhole, "a norm by Welford's method on Wormhole")
         data, scale = _by_welford(data, x, float(epsilon), math)
     else:
         data, scale = _in_two_passes(data, x, centres, is_streamed, float(epsilon), math)
