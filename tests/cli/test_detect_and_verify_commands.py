@@ -61,7 +61,8 @@ def test_one_pixel_and_an_accent_in_an_ascii_locale(tmp_path):
 def test_a_mistake_gets_one_line(arguments, message, tmp_path):
     shutil.copy(sample_photo(), tmp_path / "photo.jpg")
     run = ttport(*arguments.split(), cwd=tmp_path, env={**os.environ, "TTPORT_SIM_DIR": str(tmp_path)})
-    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+    complaint = run.stderr.partition("ttport:")[2]  # on a slow machine, a line of progress may come first
+    assert (run.returncode, complaint.count("\n")) == (2, 1)
     assert any(part in run.stderr for part in message.split("|"))
 
 

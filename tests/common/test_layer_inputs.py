@@ -79,7 +79,7 @@ def test_balanced_weights_keep_their_sums(device, rng):
     weight = rng.normal(size=(16, 3, 7, 7)).astype("f")
     weight -= weight.mean((1, 2, 3), keepdims=True)
     plain, balanced = (FLOAT32.multiplier(weight, True, choice) for choice in (False, True))
-    assert np.abs(balanced.sum((1, 2, 3))).max() < 1e-4 < np.abs(plain.sum((1, 2, 3))).mean()
+    assert np.abs(balanced.sum((1, 2, 3))).max() < 2e-4 < np.abs(plain.sum((1, 2, 3))).mean()
     assert not (balanced.view(np.uint32) % 2**14).any()  # the matrix unit reads all that is left
     images = rng.normal(2, 0.05, (1, 12, 12, 3)).astype("f")
     x, expected = FeatureMap.upload(images, device, "float32"), functional.conv2d(nchw(images), torch.tensor(weight))

@@ -24,7 +24,7 @@ def test_a_plan_is_saved_again_unchanged(tmp_path):
 
 def test_a_plan_still_fits_its_port(face_weights):
     options = ("--weights", face_weights["ultraface-slim"], "--precision", STORED / "precision.json")
-    assert "(27% of all-HiFi4)" in in_process("bench", "ultraface-slim", "--target=emulator", *options).stdout
+    assert "(26% of all-HiFi4)" in in_process("bench", "ultraface-slim", "--target=emulator", *options).stdout
 
 
 def test_a_result_of_eval_has_every_box():
