@@ -15,7 +15,7 @@ from ttport.emulator.configs import (
     math_of,
 )
 from ttport.emulator.device import Device
-from ttport.emulator.guards import require, warn_unless_exact, warn_unless_recorded
+from ttport.emulator.guards import require, require_modelled, warn_unless_exact, warn_unless_recorded
 from ttport.emulator.memory import HEIGHT, CoreRangeSet, MemoryConfig, ShardOrientation, ShardSpec
 from ttport.emulator.ops import welford
 from ttport.emulator.ops.movement import as_stored, to_layout
