@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from support.command_line import ttport
 
-from ttport.probes.hunt import programs
+from ttport.probes.hunt import campaign, programs
 from ttport.probes.hunt.steps import KINDS
 from ttport.probes.hunt.verdicts import agreement
+from ttport.probes.kit.emulation import emulate
 from ttport.probes.kit.probe import Measurement
 from ttport.probes.kit.runner import Raw
+from ttport.rules.platforms import PLATFORMS
 
 WRONG = """
 from ttport.probes import Probe
@@ -117,3 +119,9 @@ def test_a_finding_is_shrunk_and_written_out(tmp_path):
     assert "shrunk to 38: input() > conv2d()" in run.stdout
     (script,) = tmp_path.rglob("bug_*.py")
     assert "ttnn.conv2d(" in script.read_text()
+
+
+@pytest.mark.parametrize(("seed", "on_ttsim"), [(20010, "66b84d3d7d976a64"), (20026, "25ce0416e6ef8a6b")])
+def test_a_convolution_on_shards_with_an_idle_channel_core(seed, on_ttsim):
+    (case,) = campaign.probe_of([programs.drawn(seed)]).cases.values()
+    assert emulate(case, PLATFORMS[0]).digest == on_ttsim
