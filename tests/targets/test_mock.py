@@ -175,10 +175,10 @@ def nms_op_counts(count):
         yield dry_op_count(device, lambda labels=labels: suppress(boxes, scores, labels))
 
 
-TWO_SORTS = pytest.mark.xfail(raises=AssertionError, reason="over 2,048 scores are sorted in two stages")
+TWO_RANKINGS = pytest.mark.xfail(raises=AssertionError, reason="over 4,096 scores are ranked in groups, and then again")
 
 
-@pytest.mark.parametrize("count", [1024, pytest.param(4420, marks=TWO_SORTS)])
+@pytest.mark.parametrize("count", [1024, pytest.param(4420, marks=TWO_RANKINGS)])
 def test_device_nms_takes_under_100_device_ops(count, quick_dry_runs):
     plain, by_class = in_child(nms_op_counts, count)
     print("device ops:", plain, by_class)
