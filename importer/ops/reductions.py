@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ttport.importer import layouts
 from ttport.importer.graph import Node
 from ttport.importer.lowering import Lowering, View, lowers
@@ -45,5 +47,11 @@ def _softmax(lowering: Lowering, node: Node) -> View:
     first = node.attributes.get("axis", 1 if is_old else -1) % len(view.shape)
     axes = range(first, len(view.shape) if is_old else first + 1)
     rows = lowering.arranged(view, layouts.ending_with(view.layout, view.shape, axes))
+    if node.op == "Softmax" and layouts.sizes(rows.layout)[-1] == 2:
+        # A sigmoid keeps scores near 1 apart, where softmax would round them together and change what NMS keeps.
+        logits = [lowering.emit(f"narrow($0, -1, {column}, 1)", rows.value) for column in (1, 0)]
+        lead = lowering.emit("$0 - $1", *logits)
+        signs = lowering.constant(node, np.array([-1, 1]).reshape(1, 1, 1, 2))
+        return rows._replace(value=lowering.emit("ttnn.sigmoid($0 * $1)", lead, signs))
     call = "softmax_of_scores($0)" if node.op == "Softmax" else "ttnn.log(softmax_of_scores($0))"
     return rows._replace(value=lowering.emit(call, rows.value))

@@ -15,6 +15,7 @@ from ttport.importer import export_onnx
 
 SIZES = {"shufflenet": 128, "mobilenet-v3": 128, "ssdlite": 320, "fcos": 128, "retinanet": 128}
 TRAINED = {
+    "ssd/ultraface-slim-320/version-slim-320.onnx": ("--config=ultraface",),
     "onnx/yolox_nano.onnx": ("--config=yolox",),
     "onnx/nanodet_m_320.onnx": ("--config=nanodet",),
     "onnx/yunet_n_dynamic.onnx": ("--config=yunet", "--size=160"),
