@@ -80,20 +80,27 @@ def counted_by_call(ttnn: ModuleType) -> Iterator[Counts]:
     """On the target ``Dry``, which gives each call's graph and the memory that is really in use."""
     counts = Counts(peak_l1=0)
     transfers: list[Transfer] = []
-    started: list[Node] = []
 
     def note(planned: Planned) -> None:
         _count_ops(planned.nodes, counts)
-        started.extend(node for node in planned.nodes if node["node_type"] == "function_start")
         counts.dram_bytes += _dram_traffic(planned.nodes)
         counts.peak_l1 = max(counts.peak_l1 or 0, planned.peak_l1)
         counts.peak_dram = max(counts.peak_dram, planned.dram_in_use)
 
+    def note_weights(call: Call) -> None:
+        if call["weight_tensor"].device() is None:
+            transfers.append("up")
+
+    # Without a program cache, a graph also uploads the tables that a real run keeps, so it cannot count transfers.
     try:
-        with planned_calls(note), _noting_transfers(ttnn, transfers):
+        with (
+            planned_calls(note),
+            _noting_transfers(ttnn, transfers),
+            intercepted(ttnn, note_weights, ["conv2d", "conv_transpose2d"]),
+        ):
             yield counts
     finally:
-        _count_transfers(started, transfers, counts)
+        _count_transfers([], transfers, counts)
 
 
 def _noting_transfers(ttnn: ModuleType, transfers: list[Transfer]) -> contextlib.AbstractContextManager[object]:
