@@ -6,7 +6,7 @@ from ttport.common.decoding import decode_centres
 from ttport.common.detections import Detections
 from ttport.common.feature_map import FeatureMap
 from ttport.common.nms import ClassNms, finish_by_class
-from ttport.common.precision import Plan, Precision
+from ttport.common.precision import FLOAT32, Plan, Precision
 from ttport.common.scope import Scope
 from ttport.common.tensors import Tensor, cast, narrow, permute
 from ttport.models.imported.built_in import BuiltInImport
@@ -44,7 +44,6 @@ class YoloxPort(BuiltInImport):
     )
     sha256 = "695e750a5d5754bb5a8d5325643b59282191a7e7a564e435a415fd3c578eab14"
     input_dtype = "bfloat16"  # it holds every 8-bit value
-    fast_plan = Plan(Precision(weights="float32"))  # bfloat16 weights lose 1.4% more of the detections
 
     def __init__(self, weights: str | None = None, size: int | None = None) -> None:
         super().__init__(weights, size)
@@ -54,6 +53,8 @@ class YoloxPort(BuiltInImport):
         if (classes := self.shape[2] - _BOX - _OBJECTNESS) != len(self.labels):
             self.labels = {number: f"LABEL_{number}" for number in range(classes)}
         self.judged_by_detections = ("boxes", "scores", "selection")
+        on_large_maps = list(self._layers)[: len(self._layers) // 3]  # narrowing every layer loses 3% of the detections
+        self.fast_plan = Plan(FLOAT32, dict.fromkeys(on_large_maps, Precision(weights="float32")))
 
     def model(self, scope: Scope) -> Yolox:
         return Yolox(scope, super().model(scope), self.size, self.shape, self.iou_threshold)
