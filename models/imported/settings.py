@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL.Image import Image, Resampling
 
 from ttport.common.coco import COCO_CATEGORIES, COCO_LABELS
 from ttport.common.files import read_json
@@ -18,7 +18,7 @@ from ttport.models.imported.decoders import DECODERS
 from ttport.rules.errors import BadInputError
 
 FORMAT = 1
-_RESIZES = ("stretch", "letterbox", "centred-letterbox")
+_RESIZES = ("stretch", "antialiased-stretch", "letterbox", "centred-letterbox")
 _LABEL_SETS = {"coco": dict(enumerate(COCO_LABELS)), "coco91": COCO_CATEGORIES}
 
 _RAW_BGR = {"channels": "bgr", "std": 1}
@@ -30,7 +30,7 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
     "yolov5": {**_ULTRALYTICS, "decoder": "yolov5"},
     "yolov8": {**_ULTRALYTICS, "decoder": "yolov8", "iou_threshold": 0.7},
     "yolov10": {**_ULTRALYTICS, "decoder": "yolov10"},
-    "deim": {"decoder": "lists", "labels": "coco"},
+    "deim": {"resize": "antialiased-stretch", "decoder": "lists", "labels": "coco"},
     "nanodet": {**_IMAGENET_BGR, "decoder": "distributions", "labels": "coco", "threshold": 0.35, "iou_threshold": 0.6},
     "picodet": {**_IMAGENET, "decoder": "distributions", "labels": "coco", "threshold": 0.4, "iou_threshold": 0.6},
     "yunet": {**_RAW_BGR, "resize": "letterbox", "decoder": "yunet", "labels": ["face"], "iou_threshold": 0.3},
@@ -120,16 +120,21 @@ class Settings:
 
     def pixels(self, image: Image, size: tuple[int, int]) -> NDArray[np.float32]:
         """NHWC, for an input of ``size``, (width, height)."""
-        photo = np.asarray(image)
-        resized = stretch(photo, *size[::-1]) if self.resize == "stretch" else self._letterbox(image.size, size)(photo)
+        resized = self._resized(image, size)
         ordered = resized[..., ::-1] if self.channels == "bgr" else resized
-        return np.asarray((ordered - np.array(self.mean, np.float32)) / np.array(self.std, np.float32), np.float32)[
-            None
-        ]
+        scaled = (ordered - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+        return np.asarray(scaled, np.float32)[None]
+
+    def _resized(self, image: Image, size: tuple[int, int]) -> np.ndarray:
+        if self.resize == "antialiased-stretch":
+            return np.asarray(image.resize(size, Resampling.BILINEAR))
+        if self.resize == "stretch":
+            return stretch(np.asarray(image), *size[::-1])
+        return self._letterbox(image.size, size)(np.asarray(image))
 
     def unit_boxes(self, boxes: np.ndarray, photo: tuple[int, int], size: tuple[int, int]) -> np.ndarray:
         """From xyxy in pixels of the input, to shares of the photo."""
-        if self.resize == "stretch":
+        if self.resize.endswith("stretch"):
             return np.asarray(boxes / np.array(size * 2, np.float32))
         return np.asarray(self._letterbox(photo, size).to_photo(boxes) / np.array(photo * 2, np.float32))
 
@@ -137,7 +142,7 @@ class Settings:
         return Letterbox(photo, size, centred=self.resize == "centred-letterbox")
 
     def described(self, size: tuple[int, int]) -> str:
-        fitted = "stretched" if self.resize == "stretch" else "letterboxed"
+        fitted = "stretched" if self.resize.endswith("stretch") else "letterboxed"
         scaling = f"(value - {self.mean}) / {self.std}"
         return f"Photos are {fitted} to {size[0]}x{size[1]}, in {self.channels.upper()}, as {scaling}."
 

@@ -18,7 +18,7 @@ DIGESTS = {
     "ultraface-rfb": (None, "5c3935505fe724f6"),
     "rf-detr": (112, "60bb536c8272a1a9"),
     "yolox": (None, "795fa5c7028fcd36"),
-    "deimv2": (None, "b5bb762539a8def5"),
+    "deimv2": (None, "d411fa567796f6a4"),
 }
 
 
