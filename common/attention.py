@@ -65,8 +65,13 @@ def _fused(q: Tensor, k: Tensor, v: Tensor, scale: float | None, precision: Prec
         q_chunk_size=TILE,
         k_chunk_size=min(ceil_to_nearest(k.shape[-2]), _KEYS_AT_ONCE),
     )
+    q, k, v = map(tiled, (q, k, v))
+    if k.shape[-2] % TILE:  # a NaN in the keys' padding would pass the mask, and a reshape may leave one there
+        k = ttnn.fill_implicit_tile_padding(k, 0)
     result: Tensor = ttnn.transformer.scaled_dot_product_attention(
-        *map(tiled, (q, k, v)),
+        q,
+        k,
+        v,
         is_causal=False,
         scale=None if scale is None else float(scale),
         program_config=chunks,

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from ttport.common import maps
 from ttport.common.activations import NAMES, Activation
+from ttport.common.attention import attention
 from ttport.common.coco import COCO_CATEGORIES
 from ttport.common.conv import Conv2d, FeatureMap
 from ttport.common.conv_transpose import ConvTranspose2d
@@ -21,7 +22,7 @@ from ttport.common.linear import Linear
 from ttport.common.metrics import compare
 from ttport.common.nms import ClassNms, finish_by_class
 from ttport.common.pool import AvgPool2d, global_avg_pool, max_pool2d
-from ttport.common.precision import ACCURATE, FLOAT32
+from ttport.common.precision import ACCURATE, FLOAT32, Precision
 from ttport.common.roi_align import RoiAlign, roi_align
 from ttport.common.tensors import api, download, upload
 from ttport.common.topk import topk
@@ -258,3 +259,11 @@ def test_a_convolution_is_cast_pooled_and_added_on_its_own_cores(device):
     rounded = doubled.cast("bfloat16")
     expected = functional.max_pool2d(torch.tensor(rounded.download()).permute(0, 3, 1, 2), 3, 2, 1)
     assert error(max_pool2d(rounded, 3, 2, 1), expected) == 0
+
+
+def test_fused_attention_ignores_the_keys_padding(device):
+    q, k, v = torch.randn(3, 2, 3, 5, 64)
+    queries, keys, values = (upload(x, device) for x in (q, k, v))
+    dirty = api(device).fill_implicit_tile_padding(keys, float("nan"))
+    found = download(attention(queries, dirty, values, precision=Precision("HiFi2")))
+    assert compare(found, functional.scaled_dot_product_attention(q, k, v)).rrmse < 0.05
