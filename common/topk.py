@@ -266,7 +266,8 @@ def values_at(rows: Tensor, places: Tensor) -> Tensor:
     """
     ttnn, (batch, _, _, count) = api(rows), rows.shape
     if count <= _MOST_PAIRED:
-        return gather(rows, cast(places, "uint32"))
+        values: Tensor = gather(rows, cast(places, "uint32"))
+        return values
     runs = ttnn.reshape(pad(rows, (0, 0, 0, -count % TILE)) if count % TILE else rows, (batch, 1, -1, TILE))
     numbers = ttnn.floor(places * (1 / TILE))
     within = ttnn.transpose(places - numbers * float(TILE), -2, -1)

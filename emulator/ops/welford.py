@@ -15,11 +15,11 @@ from ttport.emulator.ops.sums import vector_add, vector_multiply
 
 
 class Moments(NamedTuple):
-    """Of ``count`` values in each row, as columns."""
+    """Of ``size`` values in each row, as columns."""
 
     mean: np.ndarray
     variance: np.ndarray
-    count: int
+    size: int
 
 
 def _next_mean(x: Lanes, mean: Lanes, weight: Lanes, unit: VectorUnit) -> Lanes:
@@ -56,10 +56,10 @@ def merged(parts: Sequence[Moments], math: ComputeMode) -> Moments:
     mean, squares, count = np.zeros_like(parts[0].mean), np.zeros_like(parts[0].mean), 0
     for part in parts:
         part_mean, part_variance = apply(formats.unpack, part.mean), apply(formats.unpack, part.variance)
-        old_share, new_share = (float(np.float32(size / (count + part.count))) for size in (count, part.count))
+        old_share, new_share = (float(np.float32(size / (count + part.size))) for size in (count, part.size))
         gap = plus(part_mean, -mean)
         mean = plus(times(mean, old_share), times(part_mean, new_share))
         squares = plus(squares, times(times(gap, gap), count * new_share))
-        squares = plus(squares, times(part_variance, float(part.count)))
-        count += part.count
+        squares = plus(squares, times(part_variance, float(part.size)))
+        count += part.size
     return Moments(mean, times(squares, 1 / count), count)
