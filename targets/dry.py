@@ -16,6 +16,7 @@ class Planned(NamedTuple):
     nodes: Sequence[Node]  # its graph
     peak_l1: int  # on one core, with the tensors that were there before
     dram_in_use: int  # with its results
+    refused: str | None = None  # the op's name, if ttnn raised
 
 
 class L1OverflowError(RuntimeError):

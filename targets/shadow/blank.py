@@ -31,7 +31,11 @@ def run(name: str, function: Callable[..., Real], positional: Sequence[Real], na
         require(x.is_allocated(), f"ttnn.{name}: the tensor was deallocated")  # ttnn itself would crash
     device = inputs[0].device() if inputs else None
     call = functools.partial(function, *positional, **named)
-    result, nodes = dry_run(name, call)
+    try:
+        result, nodes = dry_run(name, call)
+    except RuntimeError:
+        _announce(dry.Planned([], 0, 0, refused=name))
+        raise
     if next(_is_to_build):
         build_kernels(call)
     for x in inputs:
@@ -40,8 +44,7 @@ def run(name: str, function: Callable[..., Real], positional: Sequence[Real], na
     planned = dry.Planned(nodes, 0, 0)
     if device:
         planned = dry.Planned(nodes, _l1_needed(name, device, nodes), _dram_needed(device, nodes))
-    for listener in dry.listeners:
-        listener(planned)
+    _announce(planned)
     allocates = any(node["node_type"] == "buffer_allocate" for node in nodes)
 
     def with_zeros(real: Real) -> Real:
@@ -56,6 +59,11 @@ def run(name: str, function: Callable[..., Real], positional: Sequence[Real], na
         return tensor
 
     return map_nested(with_zeros, result, RealTensor)
+
+
+def _announce(planned: dry.Planned) -> None:
+    for listener in dry.listeners:
+        listener(planned)
 
 
 def _l1_needed(name: str, device: Real, nodes: Sequence[Node]) -> int:

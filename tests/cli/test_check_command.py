@@ -32,7 +32,10 @@ ENDINGS = {
     "import pytest; pytest.skip('no card')": ("INCOMPLETE: it stopped early", "no card"),
     "ttnn.create_sharded_memory_config((32, 32), None, None)": ("FAIL: ttnn refused an op", "."),
     "ttnn.grid_sample(x, x)": ("FAIL: ttnn refused an op", "."),
-    "try: ttnn.grid_sample(x, x)\nexcept RuntimeError: pass": ("INCOMPLETE: ttnn refused GridSample", None),
+    "try: ttnn.grid_sample(x, x)\nexcept RuntimeError: pass": (
+        "INCOMPLETE: ttnn refused (GridSample|grid_sample)",
+        None,
+    ),
     "ttnn.matmul(x, x, memory_config=ttnn.L1_MEMORY_CONFIG, nonsense=1)": ("FAIL: ttnn refused an op", "."),
 }
 
@@ -53,7 +56,7 @@ def test_only_a_script_that_runs_an_op_and_reaches_its_end_passes(target, clean,
     *ended, idle = in_child(run_in_one_process, scripts, target)
     assert str(ended[0].outcome) == clean
     for found, (ending, (outcome, reason)) in zip(ended, ENDINGS.items(), strict=True):
-        assert str(found.outcome).startswith(outcome), (ending, found.stop)
+        assert re.match(outcome, str(found.outcome)), (ending, found.stop)
         assert bool(found.stop) == bool(reason), ending
         if reason:
             assert re.search(reason, found.stop.reason)

@@ -83,6 +83,8 @@ def counted_by_call(ttnn: ModuleType) -> Iterator[Counts]:
 
     def note(planned: Planned) -> None:
         _count_ops(planned.nodes, counts)
+        if planned.refused:
+            counts.refused_ops.append(planned.refused)
         counts.dram_bytes += _dram_traffic(planned.nodes)
         counts.peak_l1 = max(counts.peak_l1 or 0, planned.peak_l1)
         counts.peak_dram = max(counts.peak_dram, planned.dram_in_use)
