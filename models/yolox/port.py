@@ -6,7 +6,7 @@ from ttport.common.decoding import decode_centres
 from ttport.common.detections import Detections
 from ttport.common.feature_map import FeatureMap
 from ttport.common.nms import ClassNms, finish_by_class
-from ttport.common.precision import FLOAT32, Plan, Precision
+from ttport.common.precision import ACCURATE, FLOAT32, Plan
 from ttport.common.scope import Scope
 from ttport.common.tensors import Tensor, cast, narrow, permute
 from ttport.models.imported.built_in import BuiltInImport
@@ -53,8 +53,8 @@ class YoloxPort(BuiltInImport):
         if (classes := self.shape[2] - _BOX - _OBJECTNESS) != len(self.labels):
             self.labels = {number: f"LABEL_{number}" for number in range(classes)}
         self.judged_by_detections = ("boxes", "scores", "selection")
-        on_large_maps = list(self._layers)[: len(self._layers) // 3]  # narrowing every layer loses 3% of the detections
-        self.fast_plan = Plan(FLOAT32, dict.fromkeys(on_large_maps, Precision(weights="float32")))
+        late = list(self._layers)[len(self._layers) * 2 // 3 :]  # narrowing every layer loses 4% of the detections
+        self.fast_plan = Plan(FLOAT32, {name: ACCURATE for name in late if not name.startswith("head")})
 
     def model(self, scope: Scope) -> Yolox:
         return Yolox(scope, super().model(scope), self.size, self.shape, self.iou_threshold)
