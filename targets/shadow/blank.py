@@ -2,20 +2,23 @@
 
 import functools
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import ttnn
 
+from ttport.emulator.chip.formats import TILE, TILE_BYTES
 from ttport.emulator.configs import Layout
 from ttport.emulator.guards import require
 from ttport.emulator.nesting import find_nested, map_nested
-from ttport.emulator.tensor import Tensor, padded_shape
+from ttport.emulator.tensor import Buffer, Tensor, padded_shape
 from ttport.targets import dry
 from ttport.targets.graphs import Node, bytes_in_tensors, peak_l1
 from ttport.targets.shadow.dry_run import build_kernels, dry_run, occupy, release
 from ttport.targets.shadow.tensor import Real, RealTensor, ShadowTensor, emulated_dtype, is_on_device, on_host
 
+_dram_bytes: weakref.WeakKeyDictionary[Buffer, int] = weakref.WeakKeyDictionary()  # a dry run allocates none
 _is_to_build: Iterator[bool] = itertools.repeat(False)
 
 
@@ -43,7 +46,7 @@ def run(name: str, function: Callable[..., Real], positional: Sequence[Real], na
             release(x)
     planned = dry.Planned(nodes, 0, 0)
     if device:
-        planned = dry.Planned(nodes, _l1_needed(name, device, nodes), _dram_needed(device, nodes))
+        planned = dry.Planned(nodes, _l1_needed(name, device, nodes), _dram_needed(nodes))
     _announce(planned)
     allocates = any(node["node_type"] == "buffer_allocate" for node in nodes)
 
@@ -56,6 +59,8 @@ def run(name: str, function: Callable[..., Real], positional: Sequence[Real], na
             zeros.buffer = (same or inputs)[0].emulated.buffer
         tensor = ShadowTensor(real, zeros)
         occupy(tensor)
+        if real.memory_config().buffer_type == ttnn.BufferType.DRAM:
+            _dram_bytes.setdefault(zeros.buffer, zeros.data.size * TILE_BYTES[zeros.dtype] // TILE**2)
         return tensor
 
     return map_nested(with_zeros, result, RealTensor)
@@ -78,9 +83,8 @@ def _l1_needed(name: str, device: Real, nodes: Sequence[Node]) -> int:
     return needed
 
 
-def _dram_needed(device: Real, nodes: Sequence[Node]) -> int:
-    memory = ttnn.get_memory_view(device, ttnn.BufferType.DRAM)
-    before: int = memory.total_bytes_allocated_per_bank * memory.num_banks
+def _dram_needed(nodes: Sequence[Node]) -> int:
+    before = sum(size for buffer, size in _dram_bytes.items() if buffer.data is not None)
     return before + max(bytes_in_tensors(nodes, "DRAM", "size"), default=0)
 
 

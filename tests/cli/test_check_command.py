@@ -68,7 +68,7 @@ def test_only_a_script_that_runs_an_op_and_reaches_its_end_passes(target, clean,
 def test_peak_l1_has_the_ops_buffers_and_a_file_of_tests_does_not_pass(tmp_path):
     (script := tmp_path / "test_mine.py").write_text(OPENING + "ttnn.matmul(x, x)\ndef test_more(device): pass")
     run = in_process("check", script)
-    assert re.search(r"on mock \(blackhole p150.*peak L1 +53 kB", run.stdout, re.DOTALL)
+    assert re.search(r"on mock \(blackhole p150.*peak L1 +53 kB.*peak DRAM +4.2 MB", run.stdout, re.DOTALL)
     assert run.stdout.splitlines()[-1].startswith("INCOMPLETE: test_more was not called")
     assert run.exit_code == 1
 
