@@ -59,7 +59,7 @@ def test_the_tutorial(data, tmp_path):
 @pytest.mark.mock
 def test_the_tutorials_check_and_estimate(data, tmp_path):
     shutil.copy(data / "onnx" / "yolox_nano.onnx", tmp_path)
-    _, checked, estimated = walk_the_tutorial(tmp_path, "new nano|check|estimate")
+    _, checked, estimated, _ = walk_the_tutorial(tmp_path, "new|check|estimate")
     assert "estimated FPS" in estimated
     assert re.search(r"device ops +[1-9].*peak L1 +[1-9].*round trips +0 .*PASS", checked, re.DOTALL)
 
