@@ -15,7 +15,7 @@ from ttport.emulator.configs import (
     math_of,
 )
 from ttport.emulator.device import Device
-from ttport.emulator.guards import require, require_modelled, warn_unless_exact, warn_unless_recorded
+from ttport.emulator.guards import require, warn_unless_exact, warn_unless_recorded
 from ttport.emulator.memory import HEIGHT, CoreRangeSet, MemoryConfig, ShardOrientation, ShardSpec
 from ttport.emulator.ops import welford
 from ttport.emulator.ops.movement import as_stored, to_layout
@@ -175,9 +175,11 @@ def _normalised(
         require(residual.shape == x.shape, "the residual must have the input's shape")
         data = apply(added, data, rows_of(to_layout(residual, Layout.TILE)), math=math, dtype=math.scratch)
     is_streamed = _streams_its_rows(x, [p for p in (weight, bias) if p is not None], residual is not None, math)
-    if centres and program is not None and program.use_welford:
+    asks_for_welford = centres and program is not None and program.use_welford
+    is_on_wormhole = math.vector_unit.arithmetic.wormhole
+    warn_unless_exact(not (asks_for_welford and is_on_wormhole), "a norm by Welford's method on Wormhole")
+    if asks_for_welford and not is_on_wormhole:
         warn_unless_exact(not is_streamed, "a norm by Welford's method of rows that do not fit in L1")
-        require_modelled(not math.vector_unit.arithmetic.wormhole, "a norm by Welford's method on Wormhole")
         data, scale = _by_welford(data, x, float(epsilon), math)
     else:
         data, scale = _in_two_passes(data, x, centres, is_streamed, float(epsilon), math)
