@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import ttnn
 
-from ttport.emulator.chip.formats import TILE, TILE_BYTES
+from ttport.emulator.chip.formats import FP32, TILE, TILE_BYTES
 from ttport.emulator.configs import Layout
 from ttport.emulator.guards import require
 from ttport.emulator.nesting import find_nested, map_nested
@@ -60,7 +60,9 @@ def run(name: str, function: Callable[..., Real], positional: Sequence[Real], na
         tensor = ShadowTensor(real, zeros)
         occupy(tensor)
         if real.memory_config().buffer_type == ttnn.BufferType.DRAM:
-            _dram_bytes.setdefault(zeros.buffer, zeros.data.size * TILE_BYTES[zeros.dtype] // TILE**2)
+            _dram_bytes.setdefault(
+                zeros.buffer, zeros.data.size * TILE_BYTES.get(zeros.dtype, TILE_BYTES[FP32]) // TILE**2
+            )
         return tensor
 
     return map_nested(with_zeros, result, RealTensor)
