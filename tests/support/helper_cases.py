@@ -88,7 +88,8 @@ class Draw:
         return chosen
 
     def normal(self, *shape, dtype="float32"):
-        return torch.tensor(self._values.standard_normal(shape)).to(getattr(torch, dtype)).double()
+        values = torch.tensor(self._values.standard_normal(shape)).float()  # torch's releases round float64 differently
+        return values.to(getattr(torch, dtype)).double()
 
     def tensor(self, values, dtype, layout=None):
         layout = layout or self.any("tile", "tile", "row_major")
