@@ -86,6 +86,11 @@ def test_an_overflow_of_l1_is_found_before_any_kernel_is_built(tmp_path):
 def test_the_verdict_says_which_steps_ran():
     dry = in_process("check", PLANTED, "--no-build").stdout.splitlines()
     assert dry[-2:] == ["Steps: dry run", "PASS, but no kernel was built"]
+
+
+@pytest.mark.mock
+@pytest.mark.slow
+def test_two_processes_build_a_ports_kernels():
     built = in_process("check", PLANTED, "--jobs=2").stdout.splitlines()
     assert built[-3:] == ["Dry run: PASS, but no kernel was built", "Steps: dry run, kernel build", "PASS"]
 
