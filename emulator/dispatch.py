@@ -76,6 +76,8 @@ def _device_in(arguments: Arguments) -> Device | None:
 
 def _check_options(entry: Op, arguments: Arguments, given: Set[str], queues: list[object]) -> None:
     """An option that is not modelled is never dropped."""
+    if entry.releases and (device := _device_in(arguments)) and not device.platform.has_release(entry.releases):
+        raise AttributeError(f"ttnn {device.platform.release} has no {entry.name}")
     unknown = arguments.keys() - entry.defaults.keys()
     for releases, options in entry.only_on.items():
         chosen = options.keys() & given

@@ -29,6 +29,7 @@ class Op:
     function: Callable[..., Any]  # the emulator's; its parameters are those that are modelled
     aliases: tuple[str, ...] = ()
     kind: Kind = "compute"
+    releases: str = ""  # a version specifier, if only some of ttnn's releases have it
 
     # The rest of ttnn's signature.
     output: str | None = None  # the argument into which the result is written, if it is given
@@ -103,6 +104,7 @@ class Facts(TypedDict, total=False):
 
     aliases: tuple[str, ...]
     kind: Kind
+    releases: str
     output: str
     placement: Options
     unmodelled: Options

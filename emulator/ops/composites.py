@@ -14,7 +14,7 @@ from ttport.emulator.ops.binary import combined
 from ttport.emulator.ops.movement import moved, reshape
 from ttport.emulator.ops.ternary import where
 from ttport.emulator.ops.transfer import from_torch
-from ttport.emulator.table import CORES, ELSEWHERE, Facts, op
+from ttport.emulator.table import CORES, ELSEWHERE, Arguments, Facts, op
 from ttport.emulator.tensor import Tensor
 
 _BY_SCALAR: Facts = {"other_names": {"value": "input_tensor_b"}, "inexact": ELSEWHERE}
@@ -117,7 +117,20 @@ def polyval(input_tensor_a: Tensor, coeffs: Sequence[float], *, memory_config: M
     return combined("add", total, coeffs[-1], memory_config=memory_config)
 
 
-@op(other_names={"value1": "input_tensor_b", "value2": "input_tensor_c"}, inexact=ELSEWHERE)
+def _with_a_scalar_term(input_tensor_a: Tensor, input_tensor_b: Tensor, value: float, **options: object) -> Arguments:
+    return {"input_tensor_a": input_tensor_a, "input_tensor_b": input_tensor_b, "input_tensor_c": value, **options}
+
+
+def _with_a_scalar_factor(input_tensor_a: Tensor, value: float, input_tensor_c: Tensor, **options: object) -> Arguments:
+    return {"input_tensor_a": input_tensor_a, "input_tensor_b": value, "input_tensor_c": input_tensor_c, **options}
+
+
+@op(
+    other_names={"value1": "input_tensor_b", "value2": "input_tensor_c"},
+    overloads=[_with_a_scalar_term, _with_a_scalar_factor],
+    only_on={">=0.81.1": {"output_tensor": None, "sub_core_grids": None}},
+    inexact=ELSEWHERE,
+)
 def mac(
     input_tensor_a: Tensor,
     input_tensor_b: Tensor | float,

@@ -7,7 +7,7 @@ from ttport.emulator.chip import formats
 from ttport.emulator.chip.elementwise import apply
 from ttport.emulator.chip.formats import BF16, FP32, TILE, DataType
 from ttport.emulator.chip.sfpu import VectorUnit
-from ttport.emulator.configs import Layout
+from ttport.emulator.configs import GeluVariant, Layout
 from ttport.emulator.guards import require, require_modelled, warn_unless_recorded
 from ttport.emulator.memory import MemoryConfig
 from ttport.emulator.ops.ternary import of_kernel
@@ -36,7 +36,7 @@ def tanh_bw(
     return _into(input_grad, of_kernel(Activation("tanh_backward"), [grad_tensor, input_tensor], memory_config))
 
 
-@op(inexact=_OR_BLOCKS)
+@op(only_on={"<0.81.1": {"approximate": "none"}, ">=0.81.1": {"variant": GeluVariant.Accurate}}, inexact=_OR_BLOCKS)
 def gelu_bw(
     grad_tensor: Tensor,
     input_tensor: Tensor,
@@ -49,7 +49,7 @@ def gelu_bw(
     return _into(input_grad, experimental_gelu_bw(grad_tensor, input_tensor, memory_config=memory_config))
 
 
-@op("experimental.gelu_bw", output="input_grad", inexact=_OR_BLOCKS)
+@op("experimental.gelu_bw", releases="<0.81.1", output="input_grad", inexact=_OR_BLOCKS)
 def experimental_gelu_bw(
     grad_output_tensor: Tensor,
     input_tensor: Tensor,

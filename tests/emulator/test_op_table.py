@@ -87,6 +87,8 @@ def signature_differences():
     device = open_device("mock")
     ttnn, platform = api(device), platform_of(device)
     for name, entry in OPS.items():
+        if not platform.has_release(entry.releases):
+            continue
         absent = {
             o for releases, options in entry.only_on.items() if not platform.has_release(releases) for o in options
         }
