@@ -45,7 +45,9 @@ def test_torchvisions_detectors_are_cut_before_their_selection(name, tmp_path):
 
 
 @pytest.mark.mock
-@pytest.mark.parametrize("name", detector_families.FAMILIES)
+@pytest.mark.parametrize(
+    "name", [x if x == "yolov5" else pytest.param(x, marks=pytest.mark.slow) for x in detector_families.FAMILIES]
+)
 def test_real_ttnn_accepts_a_family(name, tmp_path):
     run = in_process("check", exported(name, tmp_path), "--no-build")
     assert run.exit_code == 0, run.stdout

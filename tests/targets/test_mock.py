@@ -75,7 +75,7 @@ def test_ttnn_accepts_every_op_at_full_size(quick_dry_runs, model, weights, boar
     ("model", "options"),
     [
         ("yolox", ["--board=p150"]),
-        ("deimv2", ["--board=n150"]),
+        pytest.param("deimv2", ["--board=n150"], marks=pytest.mark.slow),
         *(pytest.param(model, ["--precision=fast"], marks=pytest.mark.slow) for model in PORTS),
     ],
 )
