@@ -90,9 +90,7 @@ class Steps:
         call = f"{function}({', '.join(listed)})"
         if op.is_tuple and len(op.results) == 1:
             call += "[0]"
-        is_long = len(listed) * _ARGUMENT_WIDTH > WIDTH
-        lines = len(listed) + 2 if len(listed) * _ARGUMENT_WIDTH > 2 * WIDTH else 3 if is_long else 1
-        return Step(Form(call, op.avoids), tuple(inputs), op.results, tuple(settings), lines)
+        return Step(Form(call, op.avoids), tuple(inputs), op.results, tuple(settings), _lines_of_a_call(len(listed)))
 
     def _layer_of(self, op: Traced) -> str | None:
         layers = self._trace.layers
@@ -169,10 +167,17 @@ class Steps:
 
 
 def _given(op: Traced) -> dict[str, object]:
-    """The arguments that are not at their defaults, and any positional ones before them."""
-    entry = OPS[op.op]
-    changed = [name for name, value in op.arguments.items() if not _is_default(value, entry.defaults.get(name))]
-    return {name: op.arguments[name] for name in changed}
+    """The arguments that are not at their defaults."""
+    defaults = OPS[op.op].defaults
+    return {name: value for name, value in op.arguments.items() if not _is_default(value, defaults.get(name))}
+
+
+def _lines_of_a_call(argument_count: int) -> int:
+    """Its arguments fit beside its name, on one line of their own, or on a line each."""
+    width = argument_count * _ARGUMENT_WIDTH
+    if width > 2 * WIDTH:
+        return argument_count + 2
+    return 3 if width > WIDTH else 1
 
 
 def _beyond_the_wrapper(op: Traced, given: Mapping[str, object], weight: Tensor) -> dict[str, object]:

@@ -43,10 +43,8 @@ class Dry(Mock):
 
     def load_api(self, chips: int = 1, traced: bool = False) -> ModuleType:
         ttnn = super().load_api(chips, traced)
-        from ttport.targets.shadow import (
-            blank,
-            hooks,
-        )  # it imports ttnn, which had to be pointed at the mock device first
+        # They import ttnn, which had to be pointed at the mock device first.
+        from ttport.targets.shadow import blank, hooks
 
         hooks.install(computes_values=False)
         if self.builds:
