@@ -220,6 +220,37 @@ def where(mask: Mask, chosen: Operand, otherwise: Operand) -> Lanes:
     return Lanes(mask.builder, mask.builder.select(mask.value, _ints(chosen), _ints(otherwise)))
 
 
+def unless_any(mask: Mask, usual: Lanes, rare: Callable[[], Lanes]) -> Lanes:
+    """``usual``, or in every lane ``rare()`` if one is set in ``mask``. Only then do its instructions run."""
+    builder = mask.builder
+    usual_block = builder.block
+    as_bits = builder.bitcast(mask.value, ir.IntType(WIDTH))
+    with builder.if_then(builder.icmp_unsigned("!=", as_bits, as_bits.type(0)), likely=False):
+        rare_value = rare().value
+        rare_block = builder.block
+    chosen = builder.phi(_INTS)
+    chosen.add_incoming(usual.value, usual_block)
+    chosen.add_incoming(rare_value, rare_block)
+    return Lanes(builder, chosen)
+
+
+def call_shared(name: str, function: Callable[..., Lanes], *operands: Lanes) -> Lanes:
+    """``function(*operands)``, compiled once however often a loop calls it. ``name`` must identify it."""
+    builder = operands[0].builder
+    shared = get_or_insert_function(builder.module, ir.FunctionType(_INTS, [_INTS] * len(operands)), name)
+    if shared.is_declaration:
+        shared.linkage = "internal"
+        shared.attributes.add("noinline")
+        inside = ir.IRBuilder(shared.append_basic_block())
+        inside.ret(function(*(Lanes(inside, argument) for argument in shared.args)).value)
+    return Lanes(builder, builder.call(shared, [operand.value for operand in operands]))
+
+
+def floats_differ(a: Lanes, b: Lanes) -> Mask:
+    builder, values = _read_as(_FLOATS, (a, b))
+    return Mask(builder, builder.fcmp_unordered("!=", *values))
+
+
 def negated_where(mask: Mask, x: Lanes) -> Lanes:
     return where(mask, -x, x)
 

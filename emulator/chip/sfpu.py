@@ -1,11 +1,14 @@
 """The vector unit's instructions. It works in float32 without subnormals, and its multiply-add is not quite fused."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ttport.emulator.chip.formats import (
     BF16_BITS,
     BF16_PRECISION,
     BIAS,
+    EXPONENT_FIELD,
     FRACTION,
     FRACTION_BITS,
     HIDDEN_BIT,
@@ -32,21 +35,27 @@ from ttport.emulator.chip.lanes import (
     Lanes,
     Mask,
     Operand,
+    call_shared,
     fadd,
     fdiv,
     ffloor,
     first_lanes,
+    floats_differ,
     fma,
     fmul,
+    maximum,
     minimum,
+    negated_where,
     to_float,
     to_int,
+    unless_any,
     where,
 )
 from ttport.rules.platforms import Arithmetic
 
 _EXTRA_BITS = 3  # that a multiply-add keeps below a float32's last place; the lowest is sticky
 _WIDE_FRACTION_BITS = FRACTION_BITS + _EXTRA_BITS
+_LEAST_MODERATE = 2.0**-50  # from here up to its inverse, the last place of any product is a normal float32
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,33 @@ class VectorUnit:
 
     def mad(self, a: Operand, b: Operand, c: Operand) -> Lanes:
         """SFPMAD: ``a * b + c``. The product keeps three bits more than a float32, the last of them sticky."""
+        operands = _as_lanes(a, b, c)
+        is_extreme = _has_extreme_value(operands)
+        name = f"mad_any_range_{'wormhole' if self.arithmetic.wormhole else 'blackhole'}"
+        any_range = functools.partial(call_shared, name, self.mad_any_range, *operands)
+        return unless_any(is_extreme, self._moderate_mad(*operands), any_range)
+
+    def _moderate_mad(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+        """Where nothing can overflow or underflow, float32 arithmetic does the aligning, in half the steps."""
+        product_scale = (a & EXPONENT_FIELD) + (b & EXPONENT_FIELD) - ONE
+        scale = maximum(maximum(product_scale, c & EXPONENT_FIELD), _LEAST_MODERATE**2)
+        unit = scale - (_WIDE_FRACTION_BITS << FRACTION_BITS)
+        per_unit = 2 * ONE - unit
+
+        rounded_product = fmul(a, b)
+        whole_units = ffloor(fmul(rounded_product, per_unit))
+        rest = fma(a, b, negated(fmul(whole_units, unit)))
+        product = _floor_sticky(fmul(rest, per_unit), plus=to_int(whole_units))
+        addend = _floor_sticky(fmul(c, per_unit))
+        total = product + where((c & MAGNITUDE) < unit, 0, addend)
+
+        if self.arithmetic.wormhole:
+            return fmul(to_float(negated_where(total < 0, _as_carried_on_wormhole(abs(total)))), unit)
+        both_negative = rounded_product & c & SIGN  # which only a sum of two zeros would lose
+        return fmul(to_float(total), unit) | both_negative
+
+    def mad_any_range(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+        """The definition of ``mad``."""
         a, b, c = _flushed(a, b, c)
         product_scale = exponent(a) + exponent(b) - BIAS
         usual = self._finite_mad(a, b, c, product_scale)
@@ -107,9 +143,8 @@ class VectorUnit:
         sign = (a ^ b ^ total) & SIGN
 
         units = abs(total)
-        if self.arithmetic.wormhole:  # after a carry of two places, it forgets one of the bits shifted out
-            carried_twice = units >= (1 << (_WIDE_FRACTION_BITS + 2))
-            units = where(carried_twice, units & ~0b10, units)
+        if self.arithmetic.wormhole:
+            units = _as_carried_on_wormhole(units)
         rounded = to_float(units)
         scale += exponent(rounded) - (BIAS + _WIDE_FRACTION_BITS)
         magnitude = (scale << FRACTION_BITS) | (rounded & FRACTION)
@@ -138,9 +173,34 @@ class VectorUnit:
         return where(is_nan(x), NAN, flush(x))
 
 
-def _flushed(*operands: Operand) -> list[Lanes]:
+def _as_lanes(*operands: Operand) -> list[Lanes]:
     lanes = first_lanes(operands)
-    return [flush(operand) if isinstance(operand, Lanes) else lanes.filled(operand) for operand in operands]
+    return [operand if isinstance(operand, Lanes) else lanes.filled(operand) for operand in operands]
+
+
+def _has_extreme_value(operands: Sequence[Lanes]) -> Mask:
+    """Whether any is neither zero nor moderate."""
+    magnitudes = [x & MAGNITUDE for x in operands]
+    largest = functools.reduce(maximum, magnitudes)
+    zeros_last = [(magnitude - 1) & MAGNITUDE for magnitude in magnitudes]
+    smallest = functools.reduce(minimum, zeros_last)
+    return (smallest < _LEAST_MODERATE) | (largest > 1 / _LEAST_MODERATE)
+
+
+def _floor_sticky(x: Lanes, plus: Operand = 0) -> Lanes:
+    """A float as an integer, added to another. A lost fraction sets the lowest bit."""
+    whole = ffloor(x)
+    return (to_int(whole) + plus) | where(floats_differ(whole, x), 1, 0)
+
+
+def _as_carried_on_wormhole(units: Lanes) -> Lanes:
+    """After a carry of two places, it forgets one of the bits shifted out."""
+    carried_twice = units >= (1 << (_WIDE_FRACTION_BITS + 2))
+    return where(carried_twice, units & ~0b10, units)
+
+
+def _flushed(*operands: Operand) -> list[Lanes]:
+    return [flush(operand) for operand in _as_lanes(*operands)]
 
 
 def _wide_product(a: Lanes, b: Lanes) -> Lanes:

@@ -92,3 +92,21 @@ def _mad(a, b, c, unit):
 def test_elementwise_loops_broadcast_as_numpy_does(shapes, rng):
     a, b, c = (np.array(rng.integers(-1000, 1000, shape), np.float32) for shape in shapes)
     np.testing.assert_array_equal(apply(_mad, a, b, c, unit=VectorUnit(Platform().arithmetic, True)), a * b + c)
+
+
+def _mad_any_range(a, b, c, unit):
+    return unit.mad_any_range(a, b, c)
+
+
+@pytest.mark.parametrize("arch", ["blackhole", "wormhole"])
+def test_the_quick_multiply_add_has_the_definitions_bits(arch, rng):
+    unit, shape = VectorUnit(Platform(arch).arithmetic, True), (3, 20_000, 32)
+    kept_bits = rng.choice([1, 2, 8, 13, 24], shape)  # short significands make ties, and exact sums
+    significands = np.ldexp(np.floor(np.ldexp(rng.uniform(0.5, 1, shape), kept_bits)), -kept_bits)
+    signs = rng.choice([-1, 1, 0.0, -0.0], shape, p=[0.47, 0.47, 0.03, 0.03])
+    binades = rng.integers(-52, 52, (3, shape[1], 1)) + rng.integers(-1, 2, shape)
+    binades[2, ::2] = (binades[0] + binades[1] + rng.integers(-30, 30, shape[1:]))[::2].clip(-48, 49)
+    a, b, c = np.ldexp(signs * significands, binades).astype(np.float32)
+    c[::8] = -a[::8] * b[::8]
+    quick, defined = (apply(mad, a, b, c, unit=unit).view(np.int32) for mad in (_mad, _mad_any_range))
+    np.testing.assert_array_equal(quick, defined)
