@@ -130,6 +130,10 @@ class Lanes:
         """``constant`` in every lane."""
         return Lanes(self.builder, _ints(constant))
 
+    def numbered(self, numbers: Sequence[int]) -> Lanes:
+        """A constant for each lane."""
+        return Lanes(self.builder, ir.Constant(_INTS, list(numbers)))
+
     def swapped(self, distance: int) -> Lanes:
         """Each run of ``distance`` lanes, a power of two, changes places with its neighbour."""
         sources = [lane ^ distance for lane in range(WIDTH)]

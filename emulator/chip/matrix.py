@@ -65,12 +65,31 @@ def multiply(
 
     ``right`` is float32 ``[batch or 1, inner, columns]``. Inner is a multiple of 32, columns of 16, and rows of 2.
     """
-    right = np.ascontiguousarray(right)
-    right_batch, inner, columns = right.shape
     batch, all_rows = left.starts.shape
+    distinct = left.distinct_starts
+    rows = distinct.shape[1]
+    out = np.empty((batch, all_rows, right.shape[-1]), np.float32)
+    if len(right) == 1 and batch > 1 and rows < matrix_task.MOST_ROWS:  # as one tall matrix, they share a split right
+        tall = Rows(left.values, distinct.reshape(1, -1), left.groups)
+        out[:, :rows] = multiply(tall, right, phases, accumulator, partial_sums).reshape(batch, rows, -1)
+    else:
+        _fill(out, left, np.ascontiguousarray(right), phases, accumulator, partial_sums)
+    out[:, rows:] = out[:, rows - 1 : rows]
+    return out
+
+
+def _fill(
+    out: np.ndarray,
+    left: Rows,
+    right: np.ndarray,
+    phases: int,
+    accumulator: Accumulator,
+    partial_sums: PartialSums | None,
+) -> None:
+    """The distinct rows of ``multiply``."""
+    right_batch, inner, columns = right.shape
     starts = left.distinct_starts
-    rows = starts.shape[1]
-    out = np.empty((batch, all_rows, columns), np.float32)
+    (batch, rows), all_rows = starts.shape, out.shape[1]
 
     sums = partial_sums or PartialSums(inner // TILE, FP32)
     reloaded_bits = matrix_task.ALL_BITS if sums.reloaded_whole else TF32_BITS
@@ -110,8 +129,6 @@ def multiply(
                 slow_task(*arguments)
 
     on_threads(threads, work)
-    out[:, rows:] = out[:, rows - 1 : rows]
-    return out
 
 
 def row_sums(values: np.ndarray, width: int, weight: float, phases: int, accumulator: Accumulator) -> np.ndarray:

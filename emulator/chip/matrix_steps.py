@@ -14,6 +14,9 @@ float32 multiply-add, several times faster:
 The first two take a *strip* of blocks that lie one below the other, so that the columns which those share stay in
 the CPU's registers. Operands are first split, one tile of the inner dimension at a time, into four *planes*: the high
 slice, the low slice scaled up to the high one's size, the exponents, and the value.
+
+The right operand of a depthwise convolution has *diagonal* faces. There each lane has one product and not 16, and
+``find_diagonal_anchors`` and ``add_diagonal`` stand for the three steps.
 """
 
 import functools
@@ -46,6 +49,7 @@ from ttport.emulator.chip.lanes import (
     maximum_of_halves,
     minimum_of_halves,
     to_int,
+    unless_any,
     where,
 )
 from ttport.emulator.chip.tracing import Word
@@ -62,6 +66,11 @@ LEFT_ROW = PLANES * LEFT_PLANE
 LEFT_BLOCK = ROWS * LEFT_ROW
 BLOCK_SUMS = GROUPS_PER_FACE * WIDTH  # values in a block's anchors, or in its sums, for one face
 
+# What is noted of a face of the right operand: the bits set in each column, and then those set off the diagonal.
+SEEN_VALUES = 2 * WIDTH
+EMPTY, DIAGONAL, DENSE = range(3)
+_ROW_OF_DIAGONAL = [column - group * GROUP for group in range(GROUPS_PER_FACE) for column in range(COLUMNS)]
+
 # A product of slices has 12 bits. This factor moves it outwards by less than the last of them, so that float32's
 # ties-to-even rounds its ties away from zero.
 _TIE_BREAKER = 1 + 2.0 ** -(fpu.LEFT_BITS + fpu.RIGHT_BITS + 1)
@@ -69,6 +78,7 @@ _TIE_BREAKER = 1 + 2.0 ** -(fpu.LEFT_BITS + fpu.RIGHT_BITS + 1)
 # An operand's exponent is coded in 16 bits, so that the sum of two codes tells three kinds of product apart:
 # one with zero stays below _LIVE, a normal one has that bit set, and one with a huge operand exceeds them all.
 _CODE_BITS = 16
+_LOWER_CODE = (1 << _CODE_BITS) - 1
 _NONZERO = 512  # added to the exponent of any operand but zero
 _LIVE = 2 * _NONZERO
 _HUGE_EXPONENT, _HUGE_CODE = 250, 4096  # an operand near the end of float32's range, or past it
@@ -93,18 +103,33 @@ def split_left(planes: Word, *groups: Word) -> None:
     planes.store(VALUES * LEFT_PLANE, x)
 
 
-def split_right(planes: Word, seen: Word, first: Word, second: Word) -> None:
-    """The unpacker filling SrcA: split 16 columns of two rows that hold the same place in a face's two groups.
-
-    ``seen`` gathers their set bits.
-    """
+def split_right(planes: Word, seen: Word, row: Word, first: Word, second: Word) -> None:
+    """The unpacker filling SrcA: split 16 columns of one ``row`` of each of a face's two groups."""
     x = unpack(planes.join([first.read(0, COLUMNS), second.read(0, COLUMNS)]))
+    is_on_diagonal = x.numbered(_ROW_OF_DIAGONAL) == row.number()
     seen.store(0, seen.load() | x)
+    seen.store(WIDTH, seen.load(WIDTH) | where(is_on_diagonal, 0, x))
     high, low = _slices(x, fpu.RIGHT_BITS, fpu.RIGHT_PRECISION)
     for plane, part in ((HIGH, high), (LOW, low), (VALUES, x)):
         planes.store(plane * RIGHT_PLANE, part, first=0, count=COLUMNS)
         planes.store(plane * RIGHT_PLANE + GROUP * COLUMNS, part, first=COLUMNS, count=COLUMNS)
     planes.store(EXPONENTS * RIGHT_PLANE, _paired_codes(x, COLUMNS), first=0, count=COLUMNS)
+
+
+def classify(kind: Word, seen: Word) -> None:
+    """Note whether a face is EMPTY, DIAGONAL or DENSE."""
+    everywhere, off_diagonal = seen.load(), seen.load(WIDTH)
+    found = unless_any(everywhere != 0, everywhere.filled(EMPTY), lambda: everywhere.filled(DIAGONAL))
+    kind.store(0, unless_any(off_diagonal != 0, found, lambda: everywhere.filled(DENSE)), count=1)
+
+
+def split_diagonal(planes: Word, seen: Word) -> None:
+    """Put a face's diagonal in place of its first row, in the planes that the fast steps read."""
+    by_group = seen.load()
+    x = by_group | by_group.swapped(COLUMNS)
+    high, low = _slices(x, fpu.RIGHT_BITS, fpu.RIGHT_PRECISION)
+    for plane, part in ((HIGH, high), (LOW, low), (EXPONENTS, _codes(x))):
+        planes.store(plane * RIGHT_PLANE, part, count=COLUMNS)
 
 
 def _slices(x: Lanes, high_bits: int, precision: int) -> tuple[Lanes, Lanes]:
@@ -115,10 +140,14 @@ def _slices(x: Lanes, high_bits: int, precision: int) -> tuple[Lanes, Lanes]:
     return high, fmul(low, 2.0**high_bits)
 
 
+def _codes(x: Lanes) -> Lanes:
+    codes = where(exponent(x) >= _HUGE_EXPONENT, _HUGE_CODE, exponent(x) + _NONZERO)
+    return where(is_zero_or_subnormal(x), 0, codes)
+
+
 def _paired_codes(x: Lanes, to_other_group: int) -> Lanes:
     """Each exponent's code, and above it that of the lane which has the same place in the face's other group."""
-    codes = where(exponent(x) >= _HUGE_EXPONENT, _HUGE_CODE, exponent(x) + _NONZERO)
-    codes = where(is_zero_or_subnormal(x), 0, codes)
+    codes = _codes(x)
     return codes | (codes.swapped(to_other_group) << _CODE_BITS)
 
 
@@ -129,6 +158,11 @@ def _for_both_groups(code: int) -> int:
 def _rows(left: Word, inner: int) -> Lanes:
     """The left operand of each value of a block, at one place of the inner dimension."""
     return left.join([left.read(row * LEFT_ROW + inner, 1) for row in range(ROWS)])
+
+
+def _rows_by_column(left: Word) -> Lanes:
+    """The left operand of each value of a block, at the place that a diagonal gives its column."""
+    return left.join([left.read(row * LEFT_ROW, COLUMNS) for row in range(ROWS)])
 
 
 def _columns(right: Word, places: int) -> list[Lanes]:
@@ -146,16 +180,26 @@ def find_anchors(anchors: Word, extremes: Word, left: Word, right: Word, blocks:
     for block in blocks.count_up():
         rows = left.advanced(block * LEFT_BLOCK)
         product_codes = [_rows(rows, inner) + columns[inner] for inner in range(GROUP)]
-        top = functools.reduce(maximum_of_halves, product_codes)
-
-        empty_groups_last = top ^ _for_both_groups(_LIVE)
-        extremes.store(0, minimum_of_halves(extremes.load(0), empty_groups_last))
-        extremes.store(WIDTH, maximum_of_halves(extremes.load(WIDTH), top))
-
-        top = maximum_of_halves(top, _for_both_groups(_EMPTY_GROUP_EXPONENT + _CODE_OFFSET))
+        top = _noted(functools.reduce(maximum_of_halves, product_codes), extremes)
         of_block = anchors.advanced(block * BLOCK_SUMS)
         of_block.store(0, _anchor(top))
         of_block.store(WIDTH, _anchor(top >> _CODE_BITS))
+
+
+def find_diagonal_anchors(anchors: Word, extremes: Word, left: Word, right: Word, blocks: Word) -> None:
+    diagonal = right.load(0, COLUMNS)
+    for block in blocks.count_up():
+        own_codes = _rows_by_column(left.advanced(block * LEFT_BLOCK)) & _LOWER_CODE
+        top = _noted(own_codes + diagonal, extremes)
+        anchors.advanced(block * BLOCK_SUMS).store(0, _anchor(top))
+
+
+def _noted(top: Lanes, extremes: Word) -> Lanes:
+    """Groups' largest codes, once they are among the extremes, with an exponent for the groups of zeros."""
+    empty_groups_last = top ^ _for_both_groups(_LIVE)
+    extremes.store(0, minimum_of_halves(extremes.load(0), empty_groups_last))
+    extremes.store(WIDTH, maximum_of_halves(extremes.load(WIDTH), top))
+    return maximum_of_halves(top, _for_both_groups(_EMPTY_GROUP_EXPONENT + _CODE_OFFSET))
 
 
 def _anchor(codes: Lanes) -> Lanes:
@@ -199,15 +243,29 @@ def _sum_block(sums: Word, anchors: Word, left: Word, columns: list[Lanes], bloc
         sums.advanced(block * BLOCK_SUMS).store(group * WIDTH, anchored)
 
 
+def add_diagonal(
+    totals: Word, shift: Word, anchors: Word, left: Word, right: Word, blocks: Word, *, into: fpu.Accumulator
+) -> None:
+    """A whole MVMUL with a diagonal face."""
+    diagonal = right.load(0, COLUMNS)
+    for block in blocks.count_up():
+        rows = _rows_by_column(left.advanced(block * LEFT_BLOCK))
+        anchored = fma(rows, diagonal, anchors.advanced(block * BLOCK_SUMS).load())
+        _accumulate(totals.advanced(block * WIDTH), [anchored], shift, into)
+
+
 def add_groups(total: Word, sums: Word, phase_shift: Word, *, into: fpu.Accumulator) -> None:
+    _accumulate(total, [sums.load(0), sums.load(WIDTH)], phase_shift, into)
+
+
+def _accumulate(total: Word, anchored_sums: list[Lanes], phase_shift: Word, into: fpu.Accumulator) -> None:
     """MVMUL's last stage: ``fpu.accumulate`` for anchored sums, in float32 where that is shorter."""
-    anchored_sums = [sums.load(0), sums.load(WIDTH)]
     held = total.load()
 
     # Exponents are compared on the anchors' scale, which lies this far above the true one.
     offset = phase_shift.number() + fpu.FINER_BITS
     exponents = [anchored >> FRACTION_BITS for anchored in anchored_sums]
-    top = maximum(maximum(*exponents), exponent(held) + offset)
+    top = maximum(functools.reduce(maximum, exponents), exponent(held) + offset)
 
     # Two powers of two: the accumulator's unit and its inverse, whose biased exponents add up to twice the bias.
     per_unit = (offset + (2 * BIAS + into.guard_bits) - top) << FRACTION_BITS

@@ -31,6 +31,7 @@ _GROUPS_PER_TILE = TILE // GROUP
 
 _BLOCK_BYTES = VECTOR_BYTES
 _SUMS_BYTES = steps.BLOCK_SUMS * LANE_BYTES
+_SEEN_BYTES = steps.SEEN_VALUES * LANE_BYTES
 _STRIP_SUMS_BYTES = _STRIP_BLOCKS * _SUMS_BYTES  # a strip's anchors, or its sums, for one face
 _LEFT_ROW_BYTES = steps.LEFT_ROW * LANE_BYTES
 _LEFT_BLOCK_BYTES = ROWS * _LEFT_ROW_BYTES
@@ -39,8 +40,9 @@ _TASK_BYTES = MOST_ROWS * MOST_COLUMNS * LANE_BYTES
 # Where things are in a thread's scratch memory.
 _SMALLEST = 0  # the extremes of the groups' exponents
 _LARGEST = _SMALLEST + _BLOCK_BYTES
-_SEEN = _LARGEST + _BLOCK_BYTES  # the set bits of a face of the right operand
-_ZEROS = _SEEN + _BLOCK_BYTES
+_SEEN = _LARGEST + _BLOCK_BYTES  # the set bits of each face of the right operand
+_KIND = _SEEN + _FACES * _SEEN_BYTES  # of one such face
+_ZEROS = _KIND + _BLOCK_BYTES
 _ANCHORS = _ZEROS + _BLOCK_BYTES  # of a strip, face after face
 _SUMS = _ANCHORS + _FACES * _STRIP_SUMS_BYTES  # of a strip
 _RIGHT = _SUMS + _STRIP_SUMS_BYTES  # the planes of one panel's tile
@@ -68,7 +70,12 @@ class _Strip(NamedTuple):
     blocks: int
 
 
-_StripLoop = Callable[[_Strip, range, int], None]
+class _RightTile(NamedTuple):
+    live_faces: range  # those that are not all zeros
+    is_diagonal: bool  # each of them
+
+
+_StripLoop = Callable[[_Strip, _RightTile, int], None]
 
 _per_thread = threading.local()
 
@@ -101,6 +108,9 @@ _multiply_strip: _StripLoop = unbound
 _spill: Step = unbound
 _split_left = traced(steps.split_left)
 _split_right = traced(steps.split_right)
+_classify = traced(steps.classify)
+_split_diagonal = traced(steps.split_diagonal)
+_find_diagonal_anchors = traced(steps.find_diagonal_anchors)
 _find_anchors = traced(steps.find_anchors)
 _sum_groups = traced(steps.sum_groups)
 _reload = traced(steps.reload)
@@ -143,8 +153,8 @@ def _task(
         left_is_split = False
         for panel in range(panels):
             source = right + tile * TILE * row_bytes + panel * COLUMNS * LANE_BYTES
-            live_faces = _split_right_tile(scratch, base, source, row_bytes)
-            if len(live_faces) == 0:
+            right_tile = _split_right_tile(scratch, base, source, row_bytes)
+            if len(right_tile.live_faces) == 0:
                 continue
             if not left_is_split:
                 _split_left_tile(base, left, starts, groups, tile)
@@ -153,7 +163,7 @@ def _task(
                 totals = base + _TOTALS + (panel * panel_blocks + first) * _BLOCK_BYTES
                 planes = base + _LEFT + first * _LEFT_BLOCK_BYTES
                 strip = _Strip(base, totals, planes, min(_STRIP_BLOCKS, panel_blocks - first))
-                _multiply_strip(strip, live_faces, phases)
+                _multiply_strip(strip, right_tile, phases)
 
         if (tile + 1) % tiles_per_spill:
             continue
@@ -175,10 +185,21 @@ def _task(
 def _fast_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
     add_groups = traced(functools.partial(steps.add_groups, into=accumulator))
     add_and_sum_groups = traced(functools.partial(steps.add_and_sum_groups, into=accumulator))
+    add_diagonal = traced(functools.partial(steps.add_diagonal, into=accumulator))
 
     @inlined
-    def multiply_strip(strip: _Strip, live_faces: range, phases: int) -> None:
-        """One tile's MVMULs for a strip. Each one's sums are added while the next one's are made."""
+    def by_diagonal_faces(strip: _Strip, live_faces: range, phases: int) -> None:
+        for face in live_faces:
+            left, right = _faces(strip, face, steps.EXPONENTS, steps.EXPONENTS)
+            _find_diagonal_anchors(_anchors(strip, face), strip.base + _SMALLEST, left, right, strip.blocks)
+        for phase in range(phases):
+            for face in live_faces:
+                left, right = _slices_of(strip, face, phase)
+                add_diagonal(strip.totals, _phase_shift(phase), _anchors(strip, face), left, right, strip.blocks)
+
+    @inlined
+    def by_dense_faces(strip: _Strip, live_faces: range, phases: int) -> None:
+        """Each MVMUL's sums are added while the next one's are made."""
         for face in live_faces:
             left, right = _faces(strip, face, steps.EXPONENTS, steps.EXPONENTS)
             _find_anchors(_anchors(strip, face), strip.base + _SMALLEST, left, right, strip.blocks)
@@ -186,10 +207,9 @@ def _fast_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
         sums = strip.base + _SUMS
         shift_of_sums = _NO_SUMS
         for phase in range(phases):
-            left_slice, right_slice = phase >> 1, phase & 1  # each is the plane HIGH or LOW
             for face in live_faces:
                 anchors = _anchors(strip, face)
-                left, right = _faces(strip, face, left_slice, right_slice)
+                left, right = _slices_of(strip, face, phase)
                 if shift_of_sums == _NO_SUMS:
                     _sum_groups(sums, anchors, left, right, strip.blocks)
                 else:
@@ -198,6 +218,14 @@ def _fast_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
         for block in range(strip.blocks):
             add_groups(strip.totals + block * _BLOCK_BYTES, sums + block * _SUMS_BYTES, shift_of_sums)
 
+    @inlined
+    def multiply_strip(strip: _Strip, right: _RightTile, phases: int) -> None:
+        """One tile's MVMULs for a strip."""
+        if right.is_diagonal:
+            by_diagonal_faces(strip, right.live_faces, phases)
+        else:
+            by_dense_faces(strip, right.live_faces, phases)
+
     return multiply_strip
 
 
@@ -205,10 +233,10 @@ def _any_range_strip_loop(accumulator: fpu.Accumulator) -> _StripLoop:
     multiply_add = traced(functools.partial(steps.multiply_add_any_range, into=accumulator))
 
     @inlined
-    def multiply_strip(strip: _Strip, live_faces: range, phases: int) -> None:
+    def multiply_strip(strip: _Strip, right_tile: _RightTile, phases: int) -> None:
         """One tile's MVMULs for a strip."""
         for phase in range(phases):
-            for face in live_faces:
+            for face in right_tile.live_faces:
                 left, right = _faces(strip, face, steps.VALUES, steps.VALUES)
                 for block in range(strip.blocks):
                     multiply_add(strip.totals + block * _BLOCK_BYTES, phase, left + block * _LEFT_BLOCK_BYTES, right)
@@ -230,27 +258,37 @@ def _faces(strip: _Strip, face: int, left_plane: int, right_plane: int) -> tuple
 
 
 @inlined
-def _split_right_tile(scratch: np.ndarray, base: int, source: int, row_bytes: int) -> range:
-    """Split one panel's tile, and return those of its two faces that are not all zeros.
+def _slices_of(strip: _Strip, face: int, phase: int) -> tuple[int, int]:
+    left_slice, right_slice = phase >> 1, phase & 1  # each is the plane HIGH or LOW
+    return _faces(strip, face, left_slice, right_slice)
+
+
+@inlined
+def _split_right_tile(scratch: np.ndarray, base: int, source: int, row_bytes: int) -> _RightTile:
+    """Split one panel's tile.
 
     A face of zeros leaves every sum as it is, and grouped convolutions are mostly such faces.
     """
-    first_live, stop = _FACES, 0
+    first_live, stop, is_diagonal = _FACES, 0, True
     for face in range(_FACES):
-        _clear(base + _SEEN)
+        seen = base + _SEEN + face * _SEEN_BYTES
+        _clear_blocks(seen, _SEEN_BYTES // _BLOCK_BYTES)
         for row in range(face * FACE, face * FACE + GROUP):
             planes = base + _RIGHT + row * COLUMNS * LANE_BYTES
             first, second = source + row * row_bytes, source + (row + GROUP) * row_bytes
-            _split_right(planes, base + _SEEN, first, second)
+            _split_right(planes, seen, row % FACE, first, second)
             prefetch(first + TILE * row_bytes)  # the next tile's: the CPU cannot follow so many rows by itself
             prefetch(second + TILE * row_bytes)
-        seen = 0
-        for index in range(_CODES_PER_BLOCK):
-            seen |= scratch[_SEEN // _CODE_BYTES + index]
-        if seen:
+        _classify(base + _KIND, seen)
+        kind = scratch[_KIND // _CODE_BYTES]
+        is_diagonal &= kind != steps.DENSE
+        if kind != steps.EMPTY:
             first_live = min(first_live, face)
             stop = face + 1
-    return range(first_live, stop)
+    if is_diagonal:
+        for face in range(first_live, stop):
+            _split_diagonal(base + _RIGHT + face * FACE * COLUMNS * LANE_BYTES, base + _SEEN + face * _SEEN_BYTES)
+    return _RightTile(range(first_live, stop), is_diagonal)
 
 
 @inlined

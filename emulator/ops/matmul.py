@@ -106,9 +106,7 @@ def _as_read(x: Tensor, mode: ComputeMode) -> np.ndarray:
 
 def _product(a: Tensor, b: Tensor, mode: ComputeMode, sums: matrix.PartialSums | None) -> np.ndarray:
     rows, right = _left_operand(a, mode), _as_read(b, mode).reshape(-1, *b.padded_shape[-2:])
-    if len(right) == 1 and rows.equal_from is None:  # one tall matrix
-        rows = dataclasses.replace(rows, starts=rows.starts.reshape(1, -1))
-    elif len(rows.starts) < len(right):
+    if len(rows.starts) < len(right):
         rows = dataclasses.replace(rows, starts=rows.starts.repeat(len(right), 0))
     return matrix.multiply(rows, right, mode.phases, mode.accumulator, sums)
 

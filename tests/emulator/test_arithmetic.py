@@ -59,6 +59,8 @@ def test_any_shape_and_range_follows_the_definition(seed, row_pairs, panels, pha
 
     a, b = np.ldexp(values(2 * row_pairs, inner), scale).astype("f"), values(inner, 16 * panels).astype("f")
     b[16:32, :16] = 0
+    diagonal_columns = 16 * data.draw(st.integers(0, panels))  # as in a depthwise convolution
+    b[:, :diagonal_columns] *= np.tile(np.eye(16, dtype="f"), (inner // 16, diagonal_columns // 16))
     found = matrix.multiply(matrix.Rows.of(a[None]), b[None], phases, Accumulator(fp32))[0]
     rows = rng.integers(0, len(a), 6)
     np.testing.assert_array_equal(found[rows], slow_product(a[rows], b, phases, fp32))
