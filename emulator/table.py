@@ -83,7 +83,8 @@ class Op:
         """Every argument by the function's name for it. Options that the table lacks are kept, for the caller."""
         if self.by_user:
             return {"arguments": positional, "options": named}
-        named = {self.other_names.get(name, name): value for name, value in named.items()}
+        if self.other_names:
+            named = {self.other_names.get(name, name): value for name, value in named.items()}
         given = dict(zip(self.positional, positional, strict=False), **named)
         fits = len(given) == len(positional) + len(named) and self.required <= given.keys()
         if fits and given.keys() <= self.defaults.keys():

@@ -3,7 +3,9 @@
 import numpy as np
 
 from ttport.probes import Outcome, Probe, Rig
+from ttport.probes.kit import references
 from ttport.rules.platforms import PLATFORMS
+from ttport.targets.transfer import to_numpy
 
 probe = Probe("P19", "Rare forms", "Each result is near the true one.", recorded_on=PLATFORMS[:1])
 
@@ -163,6 +165,51 @@ def bcast(t: Rig, operation: str, sides: str) -> Outcome:
 def broadcast_integers(t: Rig, dtype: str, shape: tuple[int, int]) -> Outcome:
     x, whole = t.random.randint(0, 2**16, (1, 1, *shape)), (1, 2, 40, 50)
     return t.ttnn.experimental.broadcast_to(t.up(x, dtype), t.ttnn.Shape(whole)), np.broadcast_to(x, whole)
+
+
+@probe.case(["bfloat16", "bfloat8_b", 8], ["float32", "bfloat16", 8], ["float32", "bfloat8_b", 8], tolerance=0.03)
+@probe.case(["bfloat16", "bfloat8_b", 16], ["float32", "bfloat16", 16], tolerance=0.03)
+def narrow_patches(t: Rig, source: str, dtype: str, channels: int) -> Outcome:
+    """A row of the kernel over 8 channels is one tile wide, and Blackhole tilizes that with another kernel."""
+    x, weight = t.normal(1, 6, 7, channels, dtype=source), t.normal(32, channels, 3, 3, scale=0.1)
+    result = t.ttnn.conv2d(
+        input_tensor=t.up(references.flat(x), source, "row_major"),
+        weight_tensor=t.host(weight),
+        device=t.device,
+        in_channels=channels,
+        out_channels=32,
+        batch_size=1,
+        input_height=6,
+        input_width=7,
+        kernel_size=(3, 3),
+        padding=(1, 1),
+        dtype=t.dtype(dtype),
+        conv_config=t.ttnn.Conv2dConfig(shard_layout=t.ttnn.TensorMemoryLayout.HEIGHT_SHARDED),
+        compute_config=t.config("HiFi2+fp32"),
+    )
+    return result, references.flat(references.conv2d(x, weight, 1, 1))
+
+
+@probe.case(["bfloat16", "bfloat8_b"], ["float32", "bfloat16"], ["float32", "bfloat8_b"], tolerance=0.02)
+def tilize_one_tile_wide(t: Rig, source: str, dtype: str) -> Outcome:
+    x = t.normal(1, 1, 64, 32, dtype=source)
+    return t.ttnn.to_layout(t.up(x, source, "row_major"), t.ttnn.TILE_LAYOUT, t.dtype(dtype)), x
+
+
+@probe.sweep([np.inf, np.nan], tolerance=0.05)
+def attention_with_dirty_keys(t: Rig, fill: float) -> Outcome:
+    q, k, v = t.normal(3, 1, 2, 40, 32)
+    result = t.ttnn.transformer.scaled_dot_product_attention(t.up(q), t.dirty(k, fill), t.up(v), is_causal=False)
+    return result, references.attention(q, k, v)
+
+
+@probe.sweep([-1, 0], tolerance=0)
+def padding_after_concat(t: Rig, dim: int) -> Outcome:
+    """Whole tiles are joined with their padding."""
+    x = t.normal(2, 20, 64)
+    joined = to_numpy(t.ttnn.concat([t.dirty(x, 3.0), t.dirty(x, 5.0)], dim), padded=True)
+    fills = [np.full((2, 12, 64), fill) for fill in (3.0, 5.0)]
+    return joined[:, 20:], np.concatenate(fills, dim)
 
 
 if __name__ == "__main__":

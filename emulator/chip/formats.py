@@ -69,12 +69,14 @@ class DataType(enum.Enum):
     UINT16 = 6
     INT32 = 7
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every op looks formats up
+
     def __repr__(self) -> str:
         return f"DataType.{self.name}"
 
     @property
     def is_integer(self) -> bool:
-        return "INT" in self.name
+        return self in _INTEGERS
 
     @property
     def is_block(self) -> bool:
@@ -86,6 +88,7 @@ class DataType(enum.Enum):
 
 
 BF16, FP32 = DataType.BFLOAT16, DataType.FLOAT32
+_INTEGERS = {DataType.UINT8, DataType.UINT16, DataType.UINT32, DataType.INT32}
 _BLOCK_PRECISION = {DataType.BFLOAT8_B: _BFP8_PRECISION, DataType.BFLOAT4_B: _BFP4_PRECISION}
 
 _TILE_VALUES = TILE * TILE

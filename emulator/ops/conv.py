@@ -246,20 +246,21 @@ def _over_patches(
     window, order, mode, dtype = problem.window, weights.order, problem.math, problem.dtypes.result
     image = window.padded_image(x, min(problem.in_channels, x.shape[-1]), order.channels)
     blocks = order.blocks(window.taps())
+    block_tiles = blocks.shape[1] * GROUP // TILE
     starts = np.zeros(whole_tiles(window.pixels), np.int64)
     starts[: window.pixels] = window.corners() * order.channels
     rows = matrix.Rows(image, starts[None], blocks.ravel(), equal_from=window.pixels)
     if dtype.is_block and order.part_channels % SHARED_EXPONENT_RUN:  # then two pixels of a patch share an exponent
         rows = _copied(rows)
     if dtype is not FP32 and (x.dtype is FP32 or dtype.is_block):
-        cut = not (mode.fp32 and mode.arithmetic.wormhole)
+        is_fast_tilize = not mode.arithmetic.wormhole and block_tiles > 1  # Blackhole's, which goes by bfloat16
+        cut = is_fast_tilize or not mode.fp32
         apply(_as_patch, rows.values, out=rows.values, dtype=dtype, cut=cut, precise=mode.fp32 and cut)
 
     packer_adds = mode.packer_adds and Blocks(1).suit_the_packer(len(blocks), bias is not None)
     stored = mode.scratch if packer_adds else dtype
     sums = None  # a bfloat16 sum comes back from memory as it left
     if mode.fp32 or packer_adds or stored not in (BF16, FP32):
-        block_tiles = blocks.shape[1] * GROUP // TILE
         sums = partial_sums(len(blocks), block_tiles, stored, packer_adds, bias is not None, reloaded_whole=False)
     totals = matrix.multiply(rows, weights.data[0], mode.phases, mode.accumulator, sums)
     bias_row = None if bias is None else bias.data[0, 0, :1]

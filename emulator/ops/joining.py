@@ -54,10 +54,13 @@ def concat(
     warn_unless_exact(not (first.is_sharded() and has_batch), "concat of a sharded batch along a leading dimension")
     if first.is_sharded() and not all(map(_fills_known_shards, tensors)):
         warn_unless_vetted("concat of unknown or partly filled shards, which ttnn may refuse or join wrongly")
+    memory_config = memory_config or DRAM_MEMORY_CONFIG
+    is_untilized = first.is_tiled and (rank == 1 or any(x.shape[axis] != x.padded_shape[axis] for x in tensors))
+    if first.is_tiled and not (is_untilized or first.is_sharded() or first.dtype.is_block):
+        return _of_whole_tiles(tensors, axis, memory_config)
     by_tensor = [np.split(x.values, groups, axis) if groups > 1 else [x.values] for x in tensors]
     pieces = [parts[group] for group in range(groups) for parts in by_tensor]
-    values, memory_config = np.concatenate(pieces, axis), memory_config or DRAM_MEMORY_CONFIG
-    is_untilized = first.is_tiled and (rank == 1 or any(x.shape[axis] != x.padded_shape[axis] for x in tensors))
+    values = np.concatenate(pieces, axis)
     if first.dtype.is_block and is_untilized and not first.is_sharded():
         first = first.like(first.data, dtype=BF16)
     result = moved(first, values, memory_config)
@@ -74,6 +77,14 @@ def concat(
     if axis == rank - 1 and not whole_tiles and any(x.shape[-1] * 4 % alignment for x in tensors):
         return through_compute(result, first.platform.kernels.exact_moves)
     return result
+
+
+def _of_whole_tiles(tensors: Sequence[Tensor], axis: int, memory_config: MemoryConfig) -> Tensor:
+    """They are copied with their padding."""
+    shape = list(tensors[0].shape)
+    shape[axis] = sum(x.shape[axis] for x in tensors)
+    data = np.concatenate([x.data for x in tensors], axis)
+    return tensors[0].like(data, shape, memory_config=memory_config)
 
 
 def _pad_to_shape(

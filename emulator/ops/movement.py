@@ -33,8 +33,12 @@ from ttport.emulator.ops.casts import typecast
 from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor, padded_shape, with_padding
 
-CASTING = "into bfloat4_b; and, except on Blackhole with 0.76.0, with other changes of dtype than to float32"
+CASTING = (
+    "into bfloat4_b, or into a block format from rows of over 1,024; and, except on Blackhole with 0.76.0, with other"
+    " changes of dtype than to float32"
+)
 _LEFTOVER = 96  # stands for whatever the memory held, where the device leaves padding unwritten
+_WIDEST_TILIZED_WHOLE = 32 * TILE  # wider rows may be cut into blocks, one for each core
 _STRIP = 256  # a transpose is copied so many columns at a time, whose source rows stay in the cache
 
 
@@ -91,9 +95,19 @@ def to_layout(
     if (tensor.dtype, dtype) != (BF16, FP32):
         warn_unless_exact(dtype is not DataType.BFLOAT4_B, "tilizing into bfloat4_b")
         warn_unless_recorded(tensor.platform, "a change of dtype while changing the layout")
-    if tensor.dtype is FP32 and dtype.is_block:  # rounded twice, unlike typecast's
+    if dtype.is_block and not _takes_fast_tilize(tensor):  # rounded twice, unlike typecast's
         return result.like(apply(formats.pack, result.data, dtype=dtype), dtype=dtype)
     return typecast(result, dtype)
+
+
+def _takes_fast_tilize(x: Tensor) -> bool:
+    """That kernel needs bfloat16, and more than one tile across on each core."""
+    if x.dtype is FP32:
+        return False
+    shards = x.memory_config().shard_spec
+    width = shards.shape[1] if shards else x.shape[-1]
+    warn_unless_exact(width <= _WIDEST_TILIZED_WHOLE, "tilizing very wide rows into a block format")
+    return bool(width > TILE)
 
 
 def keeps_its_rows(x: Tensor, shape: Sequence[int]) -> bool:

@@ -10,6 +10,7 @@ from ttport.rules.tensors import fills_tiles, has_dtype, is_tiled
 
 _ATTENTION = ("transformer.scaled_dot_product_attention",)
 _SHARING_AN_EXPONENT = 16
+_HUGE = 1e30
 _HIDDEN = -1e4  # a mask below this leaves a key no weight
 
 
@@ -21,6 +22,15 @@ def _attends_to_padding(call: Call) -> bool:
         return True
     queries, keys = tuple(mask.shape)[-2:]
     return bool((call.read_padded(mask)[..., :queries, keys:] > _HIDDEN).any())
+
+
+def _has_huge_key_padding(call: Call) -> bool:
+    """The score of such a key overflows, and then no mask hides it."""
+    if call.read_padded is None:
+        return False
+    keys = call["input_tensor_k"]
+    padding = call.read_padded(keys)[..., keys.shape[-2] :, :]
+    return not (np.abs(padding) < _HUGE).all()
 
 
 def _has_infinite_padding(call: Call) -> bool:
@@ -57,6 +67,17 @@ RULES = [
         in_emulator="raises",
         ops=_ATTENTION,
         when=_attends_to_padding,
+    ),
+    Rule(
+        "attention-key-padding",
+        avoid="`scaled_dot_product_attention` with NaN, infinity or values above 1e30 in the keys' tile padding",
+        remedy="`attention.attention`",
+        probe="P19",
+        case="attention_with_dirty_keys[inf]",
+        also=("attention_with_dirty_keys[*]",),
+        in_emulator="raises",
+        ops=_ATTENTION,
+        when=_has_huge_key_padding,
     ),
     Rule(
         "attention-approximates",

@@ -61,6 +61,12 @@ def masked_attention(t):
     return attention.attention(t.up(q), t.up(k), t.up(v), t.up(mask)), references.attention(q, k, v, mask)
 
 
+@remedy("attention-key-padding", within=0.004)
+def attention_with_dirty_keys(t):
+    q, k, v = t.normal(3, 1, 2, 40, 32)
+    return attention.attention(t.up(q), t.dirty(k, np.nan), t.up(v)), references.attention(q, k, v)
+
+
 @remedy("attention-approximates", within=0.004)
 def long_attention(t):
     q, k, v = t.normal(1, 2, 40, 32), *t.normal(2, 1, 2, 300, 32)
@@ -416,7 +422,7 @@ def test_a_rule_fires_in_the_emulator_and_not_on_its_remedy(rule):
     assert rule.id not in rules_broken_by(lambda: REMEDIES[rule.id][0](Rig(device, rule.id)), device)
 
 
-NEEDS_VALUES = {"softmax-infinite-padding"}
+NEEDS_VALUES = {"softmax-infinite-padding", "attention-key-padding"}
 
 
 def on_the_mock_device(arch):
