@@ -33,7 +33,7 @@ from ttport.rules.errors import BadInputError
 FORMATS = ("xyxy", "xywh", "cxcywh")
 _FORMAT_NUMBERS = {name: number for number, name in enumerate(FORMATS)}
 _XYXY, _XYWH = 0, 1
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 Coordinate = TypeVar("Coordinate", float, Tensor, TorchTensor)
 
 
@@ -69,7 +69,7 @@ def host_boxes(boxes: ArrayLike) -> np.ndarray:
     array = as_array(boxes)
     if array.ndim < 1 or array.shape[-1] != 4:
         raise BadInputError(f"boxes must be [..., 4], not {list(array.shape)}")
-    return array if array.dtype in (np.float32, np.float64) else array.astype(np.float32)
+    return array if array.dtype in (_FLOAT32, _FLOAT64) else array.astype(np.float32)
 
 
 def _is_plain(boxes: object) -> TypeGuard[np.ndarray]:
@@ -106,7 +106,7 @@ def _converted(a: Coordinate, b: Coordinate, source: int, wanted: int, half: flo
 @compiled
 def _convert(boxes: np.ndarray, source: int, wanted: int) -> np.ndarray:
     result, half = np.empty_like(boxes), boxes.dtype.type(0.5)
-    given, out = boxes.reshape(-1), result.reshape(-1)
+    given, out = boxes.ravel(), result.ravel()
     for n in range(len(given) // 4):
         out[4 * n], out[4 * n + 2] = _converted(given[4 * n], given[4 * n + 2], source, wanted, half)
         out[4 * n + 1], out[4 * n + 3] = _converted(given[4 * n + 1], given[4 * n + 3], source, wanted, half)
@@ -199,9 +199,7 @@ def box_iou(a: Data, b: Data) -> Tensor | HostArray:
     The device's division may be off in the last place.
     """
     if _is_plain(a) and _is_plain(b):
-        out = np.empty((len(a), len(b)), _FLOAT32)
-        _iou(a, b, out)
-        return out
+        return _plain_iou(a, b)
     if is_device_tensor(a):
         return _iou_on_device(a, b if is_device_tensor(b) else upload(b, device_of(a), "float32"))
     if is_device_tensor(b):
@@ -213,12 +211,20 @@ def box_iou(a: Data, b: Data) -> Tensor | HostArray:
     if needs_gradients(a, b):
         like = a if needs_gradients(a) else b
         return _iou_in_torch(_torch_boxes(a, like), _torch_boxes(b, like))
+    if _is_plain(rows) and _is_plain(columns):
+        return same_kind(_plain_iou(rows, columns), a)
     if batch:
         rows, columns = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (rows, columns))
     out = np.empty((*batch, rows.shape[-2], columns.shape[-2]), np.promote_types(rows.dtype, columns.dtype))
     for at in itertools.product(*map(range, batch)):
         _iou(np.ascontiguousarray(rows[at], out.dtype), np.ascontiguousarray(columns[at], out.dtype), out[at])
     return same_kind(out, a)
+
+
+def _plain_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    out = np.empty((len(a), len(b)), _FLOAT32)
+    _iou(a, b, out)
+    return out
 
 
 def _common_batch(a: Tensor | np.ndarray, b: Tensor | np.ndarray) -> tuple[int, ...]:

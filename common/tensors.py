@@ -53,7 +53,7 @@ def same_kind(array: np.ndarray, given: object, keep_dtype: bool = False) -> Hos
     if torch is None or not isinstance(given, torch.Tensor):
         return array
     result = torch.from_numpy(array)
-    if keep_dtype:
+    if keep_dtype and result.dtype is not given.dtype:
         return result.to(given)
     return result if given.is_cpu else result.to(given.device)
 

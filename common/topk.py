@@ -45,7 +45,8 @@ _LARGEST_GROUP = 128
 _BFLOAT16_INTEGERS = 256
 _LAST_IN_INT32 = 2.0**31 - 128  # the largest float32 that int32 holds
 _REST_SPAN = 512.0  # two integers that round to the same float32 lie closer than this
-_STRETCH = 32  # scores that the host tests at once; most stretches hold none of the best
+_MOST_BARS = 1024  # that the host tries, so that scores in rising order take no quadratic time
+_STRETCH = 8  # truth values in a uint64; most stretches hold none of the best
 _ONE_CORE_SORT = 2048  # ttnn spreads a wider row over all cores, which ttsim does not finish in ten minutes
 
 
@@ -209,14 +210,31 @@ def _on_host(rows: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, bool]:
     for at in range(len(rows) if k else 0):
         row = rows[at]
         winners = _winners(row, min(len(row), 4 * k))
-        bar = np.partition(winners, len(winners) - k)[-k]
-        candidates = _reaching(row, bar)[::-1]
+        candidates = _reaching(row, _bar(winners, k))[::-1]
         reached = row[candidates]
         if (reached != reached).any():
             return values, indices, True
-        indices[at] = candidates[np.argsort(reached, kind="mergesort")[: -k - 1 : -1]]
-        values[at] = row[indices[at]]
+        order = np.argsort(reached, kind="mergesort")[::-1]
+        for rank in range(k):
+            values[at, rank] = reached[order[rank]]
+            indices[at, rank] = candidates[order[rank]]
     return values, indices, False
+
+
+@compiled
+def _bar(scores: np.ndarray, k: int) -> float:
+    """One of the scores that at least ``k`` reach, and few more. Counting runs on SIMD lanes, where sorting cannot."""
+    bar, too_high = scores.min(), scores.max()
+    for score in scores[:_MOST_BARS]:
+        if bar < score < too_high:
+            reaching = 0
+            for i in range(len(scores)):
+                reaching += scores[i] >= score
+            if reaching >= k:
+                bar = score
+            else:
+                too_high = score
+    return bar  # type: ignore[no-any-return]
 
 
 @compiled
@@ -225,7 +243,7 @@ def _winners(row: np.ndarray, groups: int) -> np.ndarray:
     for start in range(groups, len(row), groups):
         rivals = row[start : start + groups]
         for i in range(len(rivals)):
-            winners[i] = rivals[i] if rivals[i] > winners[i] else winners[i]
+            winners[i] = np.maximum(winners[i], rivals[i])
     return winners
 
 
@@ -233,13 +251,14 @@ def _winners(row: np.ndarray, groups: int) -> np.ndarray:
 def _reaching(row: np.ndarray, bar: float) -> np.ndarray:
     """The indices of the scores that are not below the bar, NaN included."""
     indices, count = np.empty(len(row) + 1, np.int64), 0
-    for start in range(0, len(row), _STRETCH):
-        stretch, below = row[start : start + _STRETCH], True
-        for i in range(len(stretch)):
-            below &= stretch[i] < bar
-        for i in range(0 if below else len(stretch)):
-            indices[count] = start + i
-            count += not stretch[i] < bar  # no branch, which would often be mispredicted
+    reaches = np.zeros(-(-len(row) // _STRETCH) * _STRETCH, np.bool_)
+    for i in range(len(row)):
+        reaches[i] = not row[i] < bar
+    for stretch, any_reaches in enumerate(reaches.view(np.uint64)):
+        if any_reaches:
+            for i in range(stretch * _STRETCH, (stretch + 1) * _STRETCH):
+                indices[count] = i
+                count += reaches[i]  # no branch, which would often be mispredicted
     return indices[:count]
 
 
