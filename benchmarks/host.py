@@ -20,6 +20,7 @@ from ttport.common.topk import topk
 
 HEADERS = ("helper", "fastest peer", "on NumPy", "on torch")
 Calls = dict[str, Callable[[], object]]
+_THROUGH_NUMPY = ", from torch and back"
 rng = np.random.default_rng(0)
 
 
@@ -97,7 +98,8 @@ def some_boxes(count: int) -> np.ndarray:
 
 def iou_calls(count: int) -> Calls:
     a, b = some_boxes(count), some_boxes(count)
-    peers = {"powerboxes": partial(powerboxes.iou_distance, a, b)}
+    peers: Calls = {"powerboxes": partial(powerboxes.iou_distance, a, b)}
+    peers[f"powerboxes{_THROUGH_NUMPY}"] = on_torch(powerboxes.iou_distance, a, b)
     peers["powerboxes parallel"] = partial(powerboxes.parallel_iou_distance, a, b)
     return on_both(box_iou, torchvision.ops.box_iou, "torchvision", a, b) | peers
 
@@ -107,7 +109,8 @@ def convert_calls(count: int) -> Calls:
     calls = on_both(
         partial(box_convert, **formats), partial(torchvision.ops.box_convert, **formats), "torchvision", boxes
     )
-    return calls | {"powerboxes": partial(powerboxes.box_convert, boxes, **formats)}
+    peer = partial(powerboxes.box_convert, **formats)
+    return calls | {"powerboxes": partial(peer, boxes), f"powerboxes{_THROUGH_NUMPY}": on_torch(peer, boxes)}
 
 
 def clip_calls(count: int) -> Calls:
@@ -162,9 +165,17 @@ JOBS: dict[str, Callable[[], Calls]] = {
 }
 
 
+def on_torch(peer: Callable[..., np.ndarray], *arrays: np.ndarray) -> Callable[[], torch.Tensor]:
+    """A peer that takes only NumPy, as a user of torch calls it."""
+    tensors = [*map(torch.tensor, arrays)]
+    return lambda: torch.from_numpy(peer(*[tensor.numpy() for tensor in tensors]))
+
+
 def rows(jobs: list[str]) -> Iterator[Row]:
     for job in jobs:
         times = best_times(JOBS[job](), rounds=3)
-        ours = times.pop("NumPy"), times.pop("torch", None)
-        peer = min(times, key=times.__getitem__)
-        yield job, peer, *(f"{times[peer] / time:.1f}x" if time else "" for time in ours)
+        of_numpy, of_torch = times.pop("NumPy"), times.pop("torch", None)
+        fastest = min(times, key=times.__getitem__)
+        fastest_on_torch = min(times.get(name + _THROUGH_NUMPY, time) for name, time in times.items())
+        torch_ratio = f"{fastest_on_torch / of_torch:.1f}x" if of_torch else ""
+        yield job, fastest.removesuffix(_THROUGH_NUMPY), f"{times[fastest] / of_numpy:.1f}x", torch_ratio
