@@ -46,6 +46,9 @@ class Linear:
 
     ``activation`` is one of ``activations.NAMES``, or ("leaky_relu", slope).
     The relative RMS error is under 0.5% with ``ACCURATE``, 0.12% with ``FLOAT32`` and 1.5% with ``FAST``.
+
+    The matrix unit keeps 11 bits of a sum with the bias. For scores that are ranked, which lie close together beside a
+    large bias, ``exact_bias`` adds it to float32 activations in a second op.
     """
 
     def __init__(
@@ -56,15 +59,21 @@ class Linear:
         *,
         relu: bool = False,
         activation: activations.Choice = None,
+        exact_bias: bool = False,
         precision: Precision = ACCURATE,
     ) -> None:
         weight = as_array(weight)
         if weight.ndim != 2 or not weight.size:
             raise BadInputError(f"a linear layer's weight is [out, in], not {weight.shape}")
         bias = checked_bias(bias, len(weight))
+        self.activation, self.precision = Activation.of(activation, relu), precision
+        if exact_bias and self.activation:
+            raise BadInputError("exact_bias takes no activation")
+        self._later_bias = None
+        if exact_bias and bias is not None and precision.activations == "float32":
+            self._later_bias, bias = upload(bias.reshape(1, -1), device, "float32"), None
         self.weight = upload(precision.multiplier(weight, has_bias=bias is not None).T, device, precision.weights)
         self.bias = None if bias is None else upload_row(bias, device, precision)
-        self.activation, self.precision = Activation.of(activation, relu), precision
 
     def __call__(self, x: Tensor) -> Tensor:
         inputs, outputs = self.weight.shape
@@ -83,6 +92,8 @@ class Linear:
             core_grid=device_of(x).core_grid,
             **_pinned(x, shape, self.precision),
         )
+        if self._later_bias is not None:
+            return result + self._later_bias
         return self.activation.finish(result, in_matmul=True) if self.activation else result
 
 

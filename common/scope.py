@@ -91,8 +91,15 @@ class Scope:
     def parameters(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self["weight"], self.weights.get(f"{self.name}.bias")
 
-    def linear(self, relu: bool = False, *, activation: activations.Choice = None) -> Linear:
-        built = Linear(self.device, *self.parameters(), relu=relu, activation=activation, precision=self.precision)
+    def linear(self, relu: bool = False, *, activation: activations.Choice = None, exact_bias: bool = False) -> Linear:
+        built = Linear(
+            self.device,
+            *self.parameters(),
+            relu=relu,
+            activation=activation,
+            exact_bias=exact_bias,
+            precision=self.precision,
+        )
         return self._inspected(built)
 
     def conv(self, norm: "Scope | None" = None, *, epsilon: float = 1e-5, **options: "Unpack[ConvOptions]") -> Conv2d:

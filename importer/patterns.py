@@ -17,7 +17,7 @@ _PLAIN_ACTIVATIONS = {"Relu": "relu", "Sigmoid": "sigmoid", "HardSwish": "hardsw
 
 def rewrite(graph: Graph) -> None:
     rounds = (
-        (_linear, _activation, _layer_norm, _group_norm, _space_to_depth, _picked_rows),
+        (_linear, _activation, _layer_norm, _group_norm, _space_to_depth, _picked_rows, _unguarded),
         (_attention, _deformable_attention, _padded_convolution),
     )
     for rewrites in rounds:
@@ -175,6 +175,21 @@ def _picked_rows(graph: Graph, node: Node) -> None:
     is_of_rows = len(table) == 3 and node.attributes.get("axis", 0) % 3 == 1 and table[::2] == result[::2]
     if is_of_rows and index == (*result[:2], 1):
         _become(node, "PickRows", [node.inputs[0], repeat.inputs[0]])
+
+
+def _unguarded(graph: Graph, node: Node) -> None:
+    """torch's attention zeroes the rows that its mask hides whole. A constant mask shows that there are none."""
+    guard: Pattern = ("Where", ("IsNaN", "weights"), 0.0, "weights")
+    found = graph.match(node.input(0), guard) if node.op == "MatMul" else None
+    if not found or not (softmax := graph.maker(found["weights"], "Softmax")):
+        return
+    masked = graph.maker(softmax.inputs[0], "Add")
+    mask = graph.constants.get(masked.inputs[1]) if masked else None
+    if mask is None or not np.isfinite(np.atleast_1d(mask)).any(-1).all():
+        return
+    node.inputs[0] = softmax.output
+    if masked and not mask.any() and graph.shapes[masked.inputs[0]] == graph.shapes[masked.output]:
+        softmax.inputs[0] = masked.inputs[0]
 
 
 def _attention(graph: Graph, node: Node) -> None:

@@ -67,6 +67,20 @@ def _unary(lowering: Lowering, node: Node) -> View:
     return mapped(lowering, lowering.view(node.inputs[0]), _UNARY[node.op])
 
 
+@lowers("IsNaN")
+def _is_nan(lowering: Lowering, node: Node) -> View:
+    if lowering.graph.maker(node.inputs[0], "Softmax"):
+        raise UnsupportedError("it looks for rows that a mask hides whole, where the device's softmax gives no NaN")
+    return mapped(lowering, lowering.view(node.inputs[0]), "ttnn.ne($0, $0)")
+
+
+@lowers("IsInf")
+def _is_infinite(lowering: Lowering, node: Node) -> View:
+    signs = {"detect_negative": -math.inf, "detect_positive": math.inf}
+    tests = [f"ttnn.eq($0, {number(value)})" for name, value in signs.items() if node.attributes.get(name, 1)]
+    return mapped(lowering, lowering.view(node.inputs[0]), " + ".join(tests) or "ttnn.gt($0, $0)")
+
+
 @lowers("Activation")
 def _activation(lowering: Lowering, node: Node) -> View:
     name, *slope = np.atleast_1d(np.array(node.attributes["choice"], object))

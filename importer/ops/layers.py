@@ -1,18 +1,21 @@
 """Products, norms, attention and sampling."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from ttport.importer import layouts
 from ttport.importer.blocks import Setting
-from ttport.importer.graph import Node, Shape, UnsupportedError
+from ttport.importer.graph import Graph, Node, Shape, UnsupportedError
 from ttport.importer.lowering import Form, Lowering, View, lowers, option
 from ttport.importer.ops.elementwise import number
 from ttport.importer.ops.movement import joined, narrowed, transposed
 from ttport.importer.ops.windows import parameters
-from ttport.importer.patterns import is_plain_sampling
+from ttport.importer.patterns import RESHAPES, is_plain_sampling
 from ttport.importer.python_text import literal
+
+_KEEPING_ORDER = (*RESHAPES, "ReduceMax", "Slice", "Gather", "Transpose")
 
 
 def _in_rows(view: View, first_axis: int) -> layouts.Layout:
@@ -36,8 +39,16 @@ def _linear(lowering: Lowering, node: Node) -> View:
     rows = lowering.arranged(view, _in_rows(view, len(shape) - 1))
     form = Form("$layer($0)", "$scope.linear($options)", "linear")
     activation = option("activation", node.attributes.get("activation"))
-    value = lowering.layer(node, form, rows.value, parameters(lowering.graph, node), activation)
+    is_score = bool(node.input(2)) and "activation" not in node.attributes and _is_ranked(lowering.graph, node.output)
+    exact_bias = option("exact_bias", is_score, False)
+    value = lowering.layer(node, form, rows.value, parameters(lowering.graph, node), activation, exact_bias)
     return View(value, shape, _with_columns(rows.layout, shape))
+
+
+def _is_ranked(graph: Graph, name: str) -> bool:
+    """Whether a top-k selects by it."""
+    passed_on = [user.output for user in graph.users[name] if user.op in _KEEPING_ORDER]
+    return any(user.op == "TopK" for user in graph.users[name]) or any(_is_ranked(graph, x) for x in passed_on)
 
 
 def _as_matrices(shape: Shape) -> layouts.Layout:
@@ -74,8 +85,28 @@ def _attention(lowering: Lowering, node: Node) -> View:
         view = transposed(lowering.view(keys), last_two_swapped)
         keys = f"{keys}, transposed"
         lowering.views[keys], graph.shapes[keys] = view, view.shape
-    operands = [lowering.operand(node, name, _as_matrices(graph.shapes[name])) for name in (queries, keys, values)]
-    build = f"functools.partial(attention, scale={number(node.attributes['scale'])}, precision=scope.precision)"
+    return _attended(lowering, node, (queries, keys, values), node.attributes["scale"])
+
+
+@lowers("Attention")
+def _onnx_attention(lowering: Lowering, node: Node) -> View:
+    graph, (queries, keys, _) = lowering.graph, node.inputs[:3]
+    shape = graph.shapes[queries]
+    if len(shape) != 4 or shape[1] != graph.shapes[keys][1]:
+        raise UnsupportedError("it needs [batch, heads, length, width], with as many heads of keys as of queries")
+    mask = graph.constants.get(node.input(3))
+    hides_nothing = not node.input(3) or (mask is not None and (mask.all() if mask.dtype == bool else not mask.any()))
+    has_extras = any(node.inputs[4:]) or any(graph.users[name] for name in node.outputs[1:] if name)
+    if not hides_nothing or has_extras or node.attributes.get("is_causal") or node.attributes.get("softcap"):
+        raise UnsupportedError("it has a mask, a cache or a softcap, or gives its weights")
+    return _attended(lowering, node, node.inputs[:3], node.attributes.get("scale", shape[-1] ** -0.5))
+
+
+def _attended(lowering: Lowering, node: Node, names: Sequence[str], scale: float) -> View:
+    """Of queries, keys and values."""
+    graph, shape = lowering.graph, lowering.graph.shapes[node.output]
+    operands = [lowering.operand(node, name, _as_matrices(graph.shapes[name])) for name in names]
+    build = f"functools.partial(attention, scale={number(scale)}, precision=scope.precision)"
     return View(lowering.emit(Form("$layer($0, $1, $2)", build, "attend"), *operands), shape, _as_matrices(shape))
 
 

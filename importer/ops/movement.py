@@ -15,6 +15,8 @@ from ttport.importer.patterns import RESHAPES
 _FEW_COLUMNS = 8  # so many are sliced as planes: a slice inside a tile takes three ops, and one of planes takes one
 _MOST_RUNS = 64
 
+Part = View | np.ndarray  # of a result: on the device, or constant
+
 
 @lowers(*RESHAPES)
 def _reshape(lowering: Lowering, node: Node) -> View:
@@ -119,7 +121,7 @@ def _concat(lowering: Lowering, node: Node) -> View:
     return joined(lowering, node, parts, node.attributes["axis"] % len(graph.shapes[node.output]))
 
 
-def joined(lowering: Lowering, node: Node, parts: Sequence[View | np.ndarray], axis: int) -> View:
+def joined(lowering: Lowering, node: Node, parts: Sequence[Part], axis: int) -> View:
     views = [part for part in parts if isinstance(part, View)]
     if len(parts) == 1:
         return views[0]
@@ -146,6 +148,55 @@ def joined(lowering: Lowering, node: Node, parts: Sequence[View | np.ndarray], a
         else:
             values.append(lowering.constant(node, laid_out(part, layout)))
     return _as_it_lies(lowering, lowering.emit(f"concat([{listed}], {dim})", *values), shape, layout_for(shape[axis]))
+
+
+@lowers("ScatterND")
+def _assignment(lowering: Lowering, node: Node) -> View:
+    """As torch exports ``x[..., :2] = y``."""
+    graph, (target, index, updates) = lowering.graph, node.inputs
+    if index not in graph.constants or node.attributes.get("reduction", "none") != "none":
+        raise UnsupportedError("it needs constant indices, and no reduction")
+    count = math.prod(graph.shapes[updates])
+    sources = np.full(graph.shapes[target], -1)
+    sources[tuple(np.moveaxis(graph.constants[index], -1, 0))] = np.arange(count).reshape(graph.shapes[updates])
+    written = [np.unique(places).tolist() for places in np.nonzero(sources >= 0)]
+    if not np.array_equal(sources[np.ix_(*written)].ravel(), np.arange(count)):
+        raise UnsupportedError("its indices are not those of a slice")
+    box = tuple(map(len, written))
+    old = graph.constants[target] if target in graph.constants else lowering.view(target)
+    if updates in graph.constants:
+        new: Part = graph.constants[updates].reshape(box)
+    else:
+        new = lowering.reshape(lowering.view(updates), box)
+    result = _overwritten(lowering, node, old, new, written)
+    if not isinstance(result, View):
+        raise UnsupportedError("its result is constant")
+    return result
+
+
+def _overwritten(lowering: Lowering, node: Node, old: Part, new: Part, written: list[list[int]]) -> Part:
+    """``old`` with ``new`` at these places along each axis."""
+    axis = next((axis for axis, size in enumerate(old.shape) if new.shape[axis] != size), None)
+    if axis is None:
+        return new
+
+    def cut(part: Part, start: int, stop: int) -> Part:
+        if isinstance(part, View):
+            return narrowed(lowering, part, axis, start, stop)
+        return part.take(range(start, stop), axis)
+
+    parts: list[Part] = []
+    for is_written, run in itertools.groupby(range(old.shape[axis]), set(written[axis]).__contains__):
+        places = list(run)
+        part = cut(old, places[0], places[-1] + 1)
+        if is_written:
+            first = written[axis].index(places[0])
+            part = _overwritten(lowering, node, part, cut(new, first, first + len(places)), written)
+        parts.append(part)
+    if len(parts) > _MOST_RUNS:
+        raise UnsupportedError(f"it leaves {len(parts)} separate runs of entries, and the limit is {_MOST_RUNS}")
+    constants = [part for part in parts if isinstance(part, np.ndarray)]
+    return np.concatenate(constants, axis) if len(constants) == len(parts) else joined(lowering, node, parts, axis)
 
 
 @lowers("Pad")
