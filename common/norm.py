@@ -126,6 +126,9 @@ def softmax_of_scores(x: Tensor) -> Tensor:
     """``softmax`` in one op, for rows whose largest value is finite. Other rows get finite garbage."""
     ttnn = api(x)
     x = zero_padding(tiled(x))  # avoids softmax-infinite-padding
+    if len(x.shape) > 4:  # avoids softmax-zero-padding
+        shape = tuple(x.shape)
+        return ttnn.reshape(softmax_of_scores(ttnn.reshape(x, (math.prod(shape[:-3]), *shape[-3:]))), shape)
     where = place(x, copies=1, reserve=softmax_l1_bytes(x.shape[-1]))
     return ttnn.softmax(x, -1, compute_kernel_config=_config(ttnn), numeric_stable=True, memory_config=where)
 

@@ -212,5 +212,13 @@ def padding_after_concat(t: Rig, dim: int) -> Outcome:
     return joined[:, 20:], np.concatenate(fills, dim)
 
 
+@probe.case([(1, 1, 49, 8), -2, -6], [(1, 1, 20, 8), -2, -6], [(2, 1, 1, 8, 49), -1, -6], tolerance=0.05)
+@probe.case([(1, 1, 49, 8), -2, -100], tolerance=0.05)
+def softmax_of_negatives(t: Rig, shape: tuple[int, ...], dim: int, mean: float) -> Outcome:
+    """The general kernels count the tile padding as zeros when they look for the maximum."""
+    x = t.normal(*shape, mean=mean)
+    return t.ttnn.softmax(t.up(x), dim), references.softmax(x.swapaxes(dim, -1)).swapaxes(dim, -1)
+
+
 if __name__ == "__main__":
     probe.main()

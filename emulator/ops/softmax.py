@@ -96,7 +96,7 @@ def _along_any(x: Tensor, axis: int, math: ComputeMode) -> np.ndarray:
     warn_unless_exact(is_usual, f"this softmax of a block format, or over more than {_LONGEST_GENERAL} values")
     warn_unless_recorded(x.platform, "softmax along another dimension than the last, or of rank 5,")
     data = with_padding(x.values, Layout.TILE)
-    largest = with_padding(x.values, Layout.TILE, -np.inf if axis >= rank - 2 else 0).max(axis, keepdims=True)
+    largest = data.max(axis, keepdims=True)  # their mask makes the padding zero, so that counts
     lowered = apply(centred, data, np.where(np.isneginf(largest), np.float32(0), largest), math=math)
     weights = apply(_exponentials, lowered, math=replace(math, approximate=False), dtype=math.scratch)
     np.moveaxis(weights, axis, 0)[length:] = 0

@@ -10,6 +10,7 @@ from ttport.rules.tensors import fills_tiles, has_dtype, is_tiled
 
 _ATTENTION = ("transformer.scaled_dot_product_attention",)
 _SHARING_AN_EXPONENT = 16
+_EXP_UNDERFLOWS = -80  # below this, values that still have weight are lost
 _HUGE = 1e30
 _HIDDEN = -1e4  # a mask below this leaves a key no weight
 
@@ -40,6 +41,17 @@ def _has_infinite_padding(call: Call) -> bool:
         return False
     height, width = (1, *x.shape)[-2:]
     return not (call.read_padded(x)[..., :height, width:] < np.inf).all()
+
+
+def _underflows_beside_padding(call: Call) -> bool:
+    x = call.input
+    axis, rank = call["dim"] % max(len(x.shape), 1), len(x.shape)
+    takes_general_kernel = axis == rank - 2 or (axis == rank - 1 and rank > 4)
+    if call.read_padded is None or not takes_general_kernel or fills_tiles(x.shape[axis]):
+        return False
+    values = call.read_padded(x)[..., : x.shape[-2], : x.shape[-1]]
+    largest = values.max(axis, initial=-np.inf)
+    return bool((np.isfinite(largest) & (largest < _EXP_UNDERFLOWS)).any())
 
 
 def _has_partly_filled_tiles(call: Call) -> bool:
@@ -97,6 +109,16 @@ RULES = [
         in_emulator="raises",
         ops=("softmax", "softmax_in_place"),
         when=_has_infinite_padding,
+    ),
+    Rule(
+        "softmax-zero-padding",
+        avoid="`softmax` down columns, or of rank 5, over values that are all under -80 and do not fill their tiles",
+        remedy="`norm.softmax`, along the last dimension",
+        probe="P19",
+        case="softmax_of_negatives[1x1x49x8,-2,-100]",
+        in_emulator="raises",
+        ops=("softmax",),
+        when=_underflows_beside_padding,
     ),
     Rule(
         "softmax-defaults",

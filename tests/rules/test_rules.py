@@ -79,6 +79,12 @@ def softmax(t):
     return norm.softmax(t.dirty(x, np.inf)), references.softmax(x)
 
 
+@remedy("softmax-zero-padding", within=0.003)
+def softmax_of_negatives(t):
+    x = t.normal(2, 1, 1, 49, 8, mean=-100)
+    return norm.softmax(t.ttnn.transpose(t.up(x), -2, -1)), references.softmax(x.swapaxes(-2, -1))
+
+
 def convolved(t, channels, size, kernel, stride):
     x, weight = t.normal(1, *size, channels), t.normal(channels, channels, kernel, kernel, scale=0.1)
     layer = conv.Conv2d(t.device, weight, stride=stride, padding=kernel // 2)
@@ -422,7 +428,7 @@ def test_a_rule_fires_in_the_emulator_and_not_on_its_remedy(rule):
     assert rule.id not in rules_broken_by(lambda: REMEDIES[rule.id][0](Rig(device, rule.id)), device)
 
 
-NEEDS_VALUES = {"softmax-infinite-padding", "attention-key-padding"}
+NEEDS_VALUES = {"softmax-infinite-padding", "attention-key-padding", "softmax-zero-padding"}
 
 
 def on_the_mock_device(arch):
