@@ -37,6 +37,24 @@ class Form(NamedTuple):
     avoids: str = ""
 
 
+@dataclasses.dataclass
+class _Call:
+    """A ``Form`` in the making. Each input and setting that is added gives its placeholder."""
+
+    function: str
+    listed: list[str] = dataclasses.field(default_factory=list)
+    inputs: list[int] = dataclasses.field(default_factory=list)
+    settings: list[Setting] = dataclasses.field(default_factory=list)
+
+    def input(self, value: Value) -> str:
+        self.inputs.append(value.number)
+        return f"${len(self.inputs) - 1}"
+
+    def setting(self, setting: Setting) -> str:
+        self.settings.append(setting)
+        return f"@{len(self.settings) - 1}"
+
+
 class Steps:
     def __init__(self, trace: Trace) -> None:
         self.weights: dict[str, Tensor] = {}
@@ -48,49 +66,52 @@ class Steps:
         self.steps = [self._step(op) for op in trace.ops]
 
     def _step(self, op: Traced) -> Step:
-        inputs: list[int] = []
-        settings: list[Setting] = []
-
-        def text(label: str, value: object) -> str:
-            if isinstance(value, Value):
-                inputs.append(value.number)
-                return f"${len(inputs) - 1}"
-            if isinstance(value, list | tuple) and any(isinstance(item, Value | Tensor) for item in value):
-                return f"[{', '.join(text(label, item) for item in value)}]"
-            setting = (
-                self._weight(op, label, value) if isinstance(value, Tensor) else Setting(label, self.source(value))
-            )
-            settings.append(setting)
-            return f"p[@{len(settings) - 1}]" if setting.label == NAME else f"@{len(settings) - 1}"
-
-        entry, given = OPS[op.op], _given(op)
-        function, listed = f"ttnn.{op.op}", []
-        if op.op == "conv2d":
-            layer = self._layer(op, "weight_tensor", "bias_tensor")
-            settings.append(Setting(NAME, f"{layer}.{ITSELF}"))
-            size = given["input_height"], given["input_width"]
-            function, listed = "conv2d", ["p / @0", text("", given["input_tensor"]), text("size", size)]
-            given = _beyond_the_wrapper(op, given, self.weights[f"{layer}.weight"])
-        elif op.op == "linear" and self._is_a_layer(op):
-            settings.append(Setting(NAME, f"{self._layer(op, 'input_tensor_b', 'bias')}.{ITSELF}"))
-            function, listed = "linear", ["p / @0", text("", given["input_tensor_a"])]
-            given = {label: given[label] for label in given if label not in _OF_A_LINEAR_LAYER}
-        is_short = len(given.keys() & set(entry.positional)) <= _MOST_POSITIONAL
-        positional = [] if listed else entry.positional[: None if is_short else 1]
+        call = _Call(f"ttnn.{op.op}")
+        given = self._through_a_wrapper(op, call, _given(op))
+        positional = [] if call.listed else _positional(op, given)
         options = {label: given[label] for label in given if _is_option(label) and label not in positional}
         if len(options) < _FEWEST_BUNDLED:
             options = {}
         for number, (label, value) in enumerate(given.items()):
-            is_positional = positional[number : number + 1] == [label]
             if label not in options:
-                listed.append(text(label, value) if is_positional else f"{label}={text(label, value)}")
+                text = self._argument(op, call, label, value)
+                is_positional = positional[number : number + 1] == [label]
+                call.listed.append(text if is_positional else f"{label}={text}")
         if options:
-            settings.append(Setting("options", self._bundle(op.op, options)))
-            listed.append(f"**@{len(settings) - 1}")
-        call = f"{function}({', '.join(listed)})"
+            bundle = call.setting(Setting("options", self._bundle(op.op, options)))
+            call.listed.append(f"**{bundle}")
+        text = f"{call.function}({', '.join(call.listed)})"
         if op.is_tuple and len(op.results) == 1:
-            call += "[0]"
-        return Step(Form(call, op.avoids), tuple(inputs), op.results, tuple(settings), _lines_of_a_call(len(listed)))
+            text += "[0]"
+        lines = _lines_of_a_call(len(call.listed))
+        return Step(Form(text, op.avoids), tuple(call.inputs), op.results, tuple(call.settings), lines)
+
+    def _through_a_wrapper(self, op: Traced, call: _Call, given: dict[str, object]) -> dict[str, object]:
+        """Begin a layer's call as one of weights.py's. The arguments that are left come back."""
+        if op.op == "conv2d":
+            layer = self._layer(op, "weight_tensor", "bias_tensor")
+            leading = {"": given["input_tensor"], "size": (given["input_height"], given["input_width"])}
+            rest = _beyond_the_wrapper(op, given, self.weights[f"{layer}.weight"])
+        elif op.op == "linear" and self._is_a_layer(op):
+            layer = self._layer(op, "input_tensor_b", "bias")
+            leading = {"": given["input_tensor_a"]}
+            rest = {label: given[label] for label in given if label not in _OF_A_LINEAR_LAYER}
+        else:
+            return given
+        call.function = op.op
+        call.listed.append(f"p / {call.setting(Setting(NAME, f'{layer}.{ITSELF}'))}")
+        call.listed += [self._argument(op, call, label, value) for label, value in leading.items()]
+        return rest
+
+    def _argument(self, op: Traced, call: _Call, label: str, value: object) -> str:
+        if isinstance(value, Value):
+            return call.input(value)
+        if isinstance(value, list | tuple) and any(isinstance(item, Value | Tensor) for item in value):
+            return f"[{', '.join(self._argument(op, call, label, item) for item in value)}]"
+        if not isinstance(value, Tensor):
+            return call.setting(Setting(label, self.source(value)))
+        weight = self._weight(op, label, value)
+        return f"p[{call.setting(weight)}]" if weight.label == NAME else call.setting(weight)
 
     def _layer_of(self, op: Traced) -> str | None:
         layers = self._trace.layers
@@ -170,6 +191,12 @@ def _given(op: Traced) -> dict[str, object]:
     """The arguments that are not at their defaults."""
     defaults = OPS[op.op].defaults
     return {name: value for name, value in op.arguments.items() if not _is_default(value, defaults.get(name))}
+
+
+def _positional(op: Traced, given: Mapping[str, object]) -> list[str]:
+    """Of a long list, only the first goes without its name."""
+    names = OPS[op.op].positional
+    return names if len(given.keys() & set(names)) <= _MOST_POSITIONAL else names[:1]
 
 
 def _lines_of_a_call(argument_count: int) -> int:
