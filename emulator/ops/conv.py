@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ttport.emulator import products
 from ttport.emulator.activation import Activation
 from ttport.emulator.chip import formats, matrix
 from ttport.emulator.chip.elementwise import apply
@@ -262,7 +263,7 @@ def _over_patches(
     sums = None  # a bfloat16 sum comes back from memory as it left
     if mode.fp32 or packer_adds or stored not in (BF16, FP32):
         sums = partial_sums(len(blocks), block_tiles, stored, packer_adds, bias is not None, reloaded_whole=False)
-    totals = matrix.multiply(rows, weights.data[0], mode.phases, mode.accumulator, sums)
+    totals = products.multiply(rows, weights.data[0], mode, sums)
     bias_row = None if bias is None else bias.data[0, 0, :1]
     data = finish(totals, bias_row, stored, mode, activation, dtype)
     return x.like(data, (1, 1, window.pixels, problem.out_channels), dtype, Layout.TILE)

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from ttport.emulator import products
 from ttport.emulator.activation import RELU, Activation, activated
 from ttport.emulator.chip import formats, fpu, matrix
 from ttport.emulator.chip.elementwise import apply
@@ -108,7 +109,7 @@ def _product(a: Tensor, b: Tensor, mode: ComputeMode, sums: matrix.PartialSums |
     rows, right = _left_operand(a, mode), _as_read(b, mode).reshape(-1, *b.padded_shape[-2:])
     if len(rows.starts) < len(right):
         rows = dataclasses.replace(rows, starts=rows.starts.repeat(len(right), 0))
-    return matrix.multiply(rows, right, mode.phases, mode.accumulator, sums)
+    return products.multiply(rows, right, mode, sums)
 
 
 def _batch_of_result(a: Tensor, b: Tensor) -> tuple[int, ...]:

@@ -20,6 +20,7 @@ from ttport.targets import Device, Target, Tensor, api, close_device
 from ttport.targets.transfer import overwrite
 from ttport.verify.comparison.layer_pairing import LayerCall, Output, pair_with_original, relative_error
 from ttport.verify.comparison.layer_report import LayerError, LayerReport
+from ttport.verify.kept_products import reusing_products
 from ttport.verify.replay import recording
 from ttport.verify.replay.differences import replay_ops
 
@@ -67,7 +68,8 @@ def _on_device(job: Job, target: Target, photo: Path, report: Report) -> Iterato
         if target.can_check_emulator:
             session = Session(port, device, report=report)
             ops = recording.record(api(device), lambda: session(image))
-        layers = compare_layers(port, device, image, report)
+        with reusing_products():
+            layers = compare_layers(port, device, image, report)
     finally:
         close_device(device)
     yield _DeviceRun(layers, ops)

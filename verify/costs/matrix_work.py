@@ -1,7 +1,9 @@
 """Counting the matrix unit's work in matmuls, convolutions and attention, from the calls that ask for it."""
 
+import contextlib
 import operator
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass, replace
 
 from PIL.Image import Image
@@ -48,6 +50,19 @@ def work_of(call: Call) -> Work:
     return Work(multiply_adds, multiply_adds * entry.math(call, call.platform).phases)
 
 
+@contextlib.contextmanager
+def noting_work(device: Device, note: Callable[[Work], None]) -> Iterator[None]:
+    """Of each call, with its time."""
+    cost_of = CostModel(platform_of(device))
+
+    def on_call(call: Call) -> None:
+        microseconds = sum(cost_of(program).microseconds for program in programs_of(call))
+        note(replace(work_of(call), microseconds=microseconds))
+
+    with intercepted(api(device), on_call):
+        yield
+
+
 def work_by_layer(port: Port, device: Device, image: Image, plan: Plan | None = None) -> dict[str, Work]:
     """In the order of running. Work counts towards the next layer that ends, or else towards the name ""."""
     totals = defaultdict[str, Work](Work)
@@ -57,13 +72,8 @@ def work_by_layer(port: Port, device: Device, image: Image, plan: Plan | None = 
         totals[name] = sum(pending, totals[name])
         pending.clear()
 
-    def note(call: Call) -> None:
-        microseconds = sum(cost_of(program).microseconds for program in programs_of(call))
-        pending.append(replace(work_of(call), microseconds=microseconds))
-
-    cost_of = CostModel(platform_of(device))
     session = Session(port, device, plan=plan, inspector=lambda layer, _: book(layer.name))
-    with intercepted(api(device), note):
+    with noting_work(device, pending.append):
         session(image)
     book("")
     return dict(totals)

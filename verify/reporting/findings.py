@@ -1,5 +1,6 @@
 """All that ``ttport verify`` finds out about a port, gathered into one outcome."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from ttport.verify.comparison.layer_report import LayerReport
 from ttport.verify.comparison.layers import verify_layers
 from ttport.verify.comparison.photos import verify_photos
 from ttport.verify.comparison.verdict import Verdict
+from ttport.verify.kept_products import reusing_products
 from ttport.verify.lint.broken_rules import Breach, described, serious, watching_rules
 from ttport.verify.lint.port import check_port
 from ttport.verify.outcome import Outcome
@@ -71,7 +73,9 @@ def examine(
 ) -> Findings:
     """Layers are compared on the first readable photo. A real target's broken rules are found on the mock device."""
     found = Findings(wants_stages=job.stages is True)
-    with collecting_inexact() as inexact:
+    # The layers' runs repeat the photo's, and the user's next try repeats all that they did not change.
+    reuse = reusing_products(keep_new=len(photos) == 1) if by_layer else contextlib.nullcontext()
+    with collecting_inexact() as inexact, reuse:
         with watching_rules(emulator) as breaches:
             verdicts = verify_photos(job, target, photos, against_emulator, threshold, report)
             for photo, verdict in zip(photos, verdicts, strict=True):

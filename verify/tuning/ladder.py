@@ -15,6 +15,8 @@ from ttport.models.port import Port
 from ttport.models.run import Session
 from ttport.rules.errors import BadInputError, DeviceDefectError, NotModelledError, RefusedError
 from ttport.targets import Device
+from ttport.verify.costs.matrix_work import Work, noting_work
+from ttport.verify.kept_products import reusing_products
 
 Group = list[str]  # the names of layers that change together
 Step = Callable[[Precision], Precision]
@@ -32,8 +34,15 @@ class Noise:
         self._device = device
         self._images = images
         self._figure = figure
-        self._usual = self._outputs(port.plan)
         self._measured: dict[Plan, float] = {}
+        self._work: dict[Plan, Work] = {}
+        self._usual = self._outputs(port.plan, images)
+
+    def work_of(self, plan: Plan) -> Work:
+        """On the first photo. A plan whose noise was measured does not run again."""
+        if plan not in self._work:
+            self._outputs(plan, self._images[:1])
+        return self._work[plan]
 
     def __call__(self, plan: Plan) -> float:
         if plan not in self._measured:
@@ -42,7 +51,7 @@ class Noise:
 
     def _measure(self, plan: Plan) -> float:
         try:
-            outputs = self._outputs(plan)
+            outputs = self._outputs(plan, self._images)
         except (BadInputError, DeviceDefectError, NotModelledError, RefusedError):  # an op cannot take that format
             return np.inf
         errors = [compare(found, usual) for found, usual in zip(outputs, self._usual, strict=True)]
@@ -50,10 +59,15 @@ class Noise:
             return np.inf
         return float(np.mean([getattr(error, self._figure) for error in errors]))
 
-    def _outputs(self, plan: Plan) -> list[np.ndarray]:
+    def _outputs(self, plan: Plan, images: Sequence[Image]) -> list[np.ndarray]:
+        """Up to its first change, a plan has the products of the port's own."""
         session = Session(self._port, self._device, plan=plan, stages=self._port.tolerances)
         outputs = []
-        for result in map(session, self._images):
+        for image in images:
+            calls: list[Work] = []
+            with reusing_products(keep_new=plan == self._port.plan), noting_work(self._device, calls.append):
+                result = session(image)
+            self._work.setdefault(plan, sum(calls, Work()))
             by_name = result.stages | result.outputs
             outputs += [by_name[name] for name in self._port.tolerances]
         return outputs

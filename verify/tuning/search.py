@@ -11,7 +11,8 @@ from ttport.common.scope import Scope
 from ttport.models.port import Port, WatchedPlan
 from ttport.models.run import Report
 from ttport.targets import Device
-from ttport.verify.costs.matrix_work import Work, work_by_layer
+from ttport.verify.costs.matrix_work import work_by_layer
+from ttport.verify.kept_products import reusing_products
 from ttport.verify.tuning.evidence import Evidence, Example, Judge
 from ttport.verify.tuning.ladder import Noise, grouped, ladder
 
@@ -44,12 +45,11 @@ class Search:
         self._allowed_loss = (1 - needed) * _SEARCH_ALLOWANCE
         self._hard_images: list[Image] = []
         self._evidence: dict[Plan, Evidence] = {}
-        self._work: dict[Plan, Work] = {}
 
         richest = sorted(examples, key=lambda example: -example.count)[:_NOISE_PHOTOS]
         images = [load_image(example.photo) for example in richest]
-        self._image = images[0]
-        by_layer = work_by_layer(port, device, self._image)
+        with reusing_products():
+            by_layer = work_by_layer(port, device, images[0])
         tunable = _tunable(port, device, by_layer)
         self._costs = {layer: work for layer, work in by_layer.items() if layer in tunable and work.multiply_adds}
         own_settings = {layer: port.plan[layer] for layer in self._costs}
@@ -57,14 +57,9 @@ class Search:
 
         report("measuring each stage's noise at lower precisions")
         noise = Noise(port, device, images)
+        self.work_of = noise.work_of
         self._groups = grouped(self.start, list(self._costs), stages, noise)
         self._climb(noise)
-
-    def work_of(self, plan: Plan) -> Work:
-        if plan not in self._work:
-            by_layer = work_by_layer(self._port, self._device, self._image, plan)
-            self._work[plan] = sum(by_layer.values(), Work())
-        return self._work[plan]
 
     def share_of_time(self, plan: Plan) -> float:
         """Beside the port's own plan."""
