@@ -17,6 +17,7 @@ from ttport.rules.errors import BadInputError
 
 _TTNN_FORMATS = ("bfloat16", "bfloat8_b")  # all that its op takes (pool-float32)
 _VALUE_BYTES = 2
+_SQUARINGS = 3  # each root afterwards halves the error of bfloat16
 _BUFFER_BYTES = 100_000  # the kernel's own, which hold a few tiles
 
 
@@ -114,6 +115,23 @@ def max_pool2d(x: FeatureMap, kernel: Sizes, stride: Sizes, padding: Sizes = 0, 
     if fits(whole):
         return FeatureMap(_by_ttnn(x.holding(x.flat), window), *whole)
     return in_pieces(x, window, largest_piece(whole, fits), _by_ttnn)
+
+
+def max_pool2d_after_relu(x: FeatureMap, kernel: Sizes, stride: Sizes, padding: Sizes = 0) -> FeatureMap:
+    """``max_pool2d`` of values from 0 to 60,000. In float32 it takes a fraction of that one's time, and is not exact.
+
+    ttnn pools their eighth powers in bfloat16, whose roots keep the 11 bits that a convolution reads. Values under
+    0.00002 become zero.
+    """
+    if format_name(x.stored.dtype) != "float32":
+        return max_pool2d(x, kernel, stride, padding)
+    ttnn = api(x.stored)
+    for _ in range(_SQUARINGS):
+        x = x.with_tiles(ttnn.square(x.tiles))
+    x = max_pool2d(x.cast("bfloat16"), kernel, stride, padding).cast("float32")
+    for _ in range(_SQUARINGS):
+        x = x.with_tiles(ttnn.sqrt(x.tiles))
+    return x
 
 
 def _by_ttnn(x: FeatureMap, window: Window) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 from ttport.common.feature_map import FeatureMap
 from ttport.common.maps import add
 from ttport.common.norm import softmax
-from ttport.common.pool import max_pool2d
+from ttport.common.pool import max_pool2d_after_relu
 from ttport.common.position import sine_positions
 from ttport.common.scope import Scope
 from ttport.common.tensors import Tensor, api, upload
@@ -44,8 +44,7 @@ class ResNet:
             self.layers.append((layer, [Bottleneck(first, stride), *(Bottleneck(block, 1) for block in others)]))
 
     def __call__(self, x: FeatureMap) -> FeatureMap:
-        x = self.stem(x).cast("bfloat16")  # ttnn's pool takes no more, and comparing float32 is five times slower
-        x = max_pool2d(x, 3, stride=2, padding=1)
+        x = max_pool2d_after_relu(self.stem(x), 3, stride=2, padding=1)  # bfloat16 would be the model's largest error
         for layer, blocks in self.layers:
             for block in blocks:
                 x = block(x)

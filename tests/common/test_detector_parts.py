@@ -21,7 +21,7 @@ from ttport.common.letterbox import Letterbox
 from ttport.common.linear import Linear
 from ttport.common.metrics import compare
 from ttport.common.nms import ClassNms, finish_by_class
-from ttport.common.pool import AvgPool2d, global_avg_pool, max_pool2d
+from ttport.common.pool import AvgPool2d, global_avg_pool, max_pool2d, max_pool2d_after_relu
 from ttport.common.precision import ACCURATE, FLOAT32, Precision
 from ttport.common.roi_align import RoiAlign, roi_align
 from ttport.common.tensors import api, download, upload
@@ -267,3 +267,10 @@ def test_fused_attention_ignores_the_keys_padding(device):
     dirty = api(device).fill_implicit_tile_padding(keys, float("nan"))
     found = download(attention(queries, dirty, values, precision=Precision("HiFi2")))
     assert compare(found, functional.scaled_dot_product_attention(q, k, v)).rrmse < 0.05
+
+
+def test_a_pool_after_relu_keeps_eleven_bits(device, rng):
+    x = np.exp(rng.uniform(-10, 11, (1, 9, 12, 40))).astype(np.float32) * (rng.random((1, 9, 12, 40)) < 0.3)
+    found = max_pool2d_after_relu(FeatureMap.upload(x, device, "float32"), 3, 2, 1).download()
+    expected = functional.max_pool2d(torch.tensor(x).permute(0, 3, 1, 2), 3, 2, 1).permute(0, 2, 3, 1)
+    np.testing.assert_allclose(found, expected, rtol=2.0**-11)
