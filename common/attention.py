@@ -4,7 +4,9 @@ ttnn's fused op uses an approximate exponential, takes no float32, and lets a ma
 only below HiFi3, for bfloat16 without a mask.
 """
 
+import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -116,7 +118,10 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float |
 
 
 class MultiHeadAttention:
-    """As torch's, on ``[batch, 1, length, width]``, from the weights and biases of its four projections."""
+    """As torch's, on ``[batch, 1, length, width]``, from the weights and biases of its four projections.
+
+    The first call uploads those of the queries, keys and values; later ones make no transfer.
+    """
 
     def __init__(
         self,
@@ -140,10 +145,9 @@ class MultiHeadAttention:
             return np.concatenate(pad_or_trim_to_max_length(rows, head_width, 0, ceil_to=TILE))
 
         # The growth makes up for what the two products and the softmax cut from the scores and the values.
-        self.projections = [
-            Linear(
-                device, by_head(weight, factor), None if bias is None else by_head(bias, factor), precision=precision
-            )
+        self._device = device
+        self._parameters = [
+            (by_head(weight, factor), None if bias is None else by_head(bias, factor))
             for (weight, bias), factor in (
                 (query, head_width**-0.5 * precision.growth(3, products=1)),
                 (key, 1.0),
@@ -152,14 +156,33 @@ class MultiHeadAttention:
         ]
         self.output = Linear(device, by_head(as_array(output[0]).T).T, output[1], precision=precision)
 
+    @functools.cached_property
+    def projections(self) -> list[Linear]:
+        return [Linear(self._device, weight, bias, precision=self.precision) for weight, bias in self._parameters]
+
+    @functools.cached_property
+    def _joined_projection(self) -> Linear:
+        weights, biases = zip(*self._parameters, strict=True)
+        bias = None if biases[0] is None else np.concatenate(biases)
+        return Linear(self._device, np.concatenate(weights), bias, precision=self.precision)
+
+    def _heads(self, queries: Tensor, keys: Tensor, values: Tensor) -> Sequence[Tensor]:
+        """Projections of one tensor are one matmul, with the same bits."""
+        split = functools.partial(
+            api(queries).experimental.nlp_create_qkv_heads, num_heads=self.heads, transpose_k_heads=False
+        )
+        have_biases = {bias is not None for _, bias in self._parameters}
+        if queries is keys is values and len(have_biases) == 1:
+            heads: Sequence[Tensor] = split(self._joined_projection(queries), num_kv_heads=self.heads)
+            return heads
+        inputs = zip(self.projections, (queries, keys, values), strict=True)
+        return [split(project(x), num_kv_heads=0)[0] for project, x in inputs]
+
     def __call__(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
         if is_empty(queries):
             return empty(
                 queries, (*tuple(queries.shape)[:-1], self.output.weight.shape[-1]), self.precision.activations
             )
-        ops = api(queries).experimental
-        q, k, v = (
-            ops.nlp_create_qkv_heads(project(x), num_heads=self.heads, num_kv_heads=0, transpose_k_heads=False)[0]
-            for project, x in zip(self.projections, (queries, keys, values), strict=True)
-        )
-        return self.output(ops.nlp_concat_heads(attention(q, k, v, mask, scale=1, precision=self.precision)))
+        q, k, v = self._heads(queries, keys, values)
+        attended = attention(q, k, v, mask, scale=1, precision=self.precision)
+        return self.output(api(queries).experimental.nlp_concat_heads(attended))

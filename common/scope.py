@@ -91,16 +91,31 @@ class Scope:
     def parameters(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self["weight"], self.weights.get(f"{self.name}.bias")
 
-    def linear(self, relu: bool = False, *, activation: activations.Choice = None, exact_bias: bool = False) -> Linear:
+    def _scaled(self, scale: "Scope | None") -> tuple[np.ndarray, np.ndarray | None]:
+        weight, bias = self.parameters()
+        if scale is None:
+            return weight, bias
+        factors = scale["lambda1"]
+        return weight * factors[:, None], None if bias is None else bias * factors
+
+    def linear(
+        self,
+        relu: bool = False,
+        *,
+        activation: activations.Choice = None,
+        exact_bias: bool = False,
+        scale: "Scope | None" = None,
+    ) -> Linear:
+        """``scale`` is a layer scale of transformers that follows it, before any activation. It is folded in."""
         built = Linear(
             self.device,
-            *self.parameters(),
+            *self._scaled(scale),
             relu=relu,
             activation=activation,
             exact_bias=exact_bias,
             precision=self.precision,
         )
-        return self._inspected(built)
+        return self._inspected(built, scale.name if scale else None)
 
     def conv(self, norm: "Scope | None" = None, *, epsilon: float = 1e-5, **options: "Unpack[ConvOptions]") -> Conv2d:
         """With the batch norm that follows it folded in. No checkpoint holds that norm's ``epsilon``."""
@@ -165,10 +180,12 @@ class Scope:
         *hidden, last = (self / "layers").numbered()
         return sequence(*(layer.linear(relu=True) for layer in hidden), last.linear())
 
-    def attention(self, heads: int) -> MultiHeadAttention:
-        names = ("q_proj", "k_proj", "v_proj", "o_proj" if "o_proj" in self else "out_proj")
-        q, k, v, out = ((self / name).parameters() for name in names)
-        return self._inspected(MultiHeadAttention(self.device, q, k, v, out, heads=heads, precision=self.precision))
+    def attention(self, heads: int, *, scale: "Scope | None" = None) -> MultiHeadAttention:
+        """``scale`` is as for ``linear``."""
+        q, k, v = ((self / name).parameters() for name in ("q_proj", "k_proj", "v_proj"))
+        out = (self / ("o_proj" if "o_proj" in self else "out_proj"))._scaled(scale)
+        built = MultiHeadAttention(self.device, q, k, v, out, heads=heads, precision=self.precision)
+        return self._inspected(built, scale.name if scale else None)
 
     def deformable_attention(self, heads: int, levels: int = 1) -> DeformableAttention:
         names = ("sampling_offsets", "attention_weights", "value_proj", "output_proj")

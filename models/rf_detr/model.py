@@ -53,15 +53,15 @@ class BackboneLayer:
     def __init__(self, scope: Scope, config: RfDetrConfig, windows: int) -> None:
         self.scope, self.windows = scope, windows
         self.norm1, self.norm2 = ((scope / f"norm{n}").layer_norm(config.backbone_epsilon) for n in (1, 2))
-        self.attention = (scope / "attention").attention(config.backbone_heads)
-        self.fc1, self.fc2 = (scope / "mlp.fc1").linear(activation="gelu"), (scope / "mlp.fc2").linear()
-        self.scale1, self.scale2 = (constant(scope, scope[f"layer_scale{n}.lambda1"]) for n in (1, 2))
+        self.attention = (scope / "attention").attention(config.backbone_heads, scale=scope / "layer_scale1")
+        self.fc1 = (scope / "mlp.fc1").linear(activation="gelu")
+        self.fc2 = (scope / "mlp.fc2").linear(scale=scope / "layer_scale2")
 
     def __call__(self, x: Tensor) -> Tensor:
         ttnn, (batch, _, length, width) = api(x), x.shape
         windows = ttnn.reshape(self.norm1(x), (batch * self.windows, 1, length // self.windows, width))
-        x = x + ttnn.reshape(self.attention(windows, windows, windows), (batch, 1, length, width)) * self.scale1
-        return self.scope.tap(x + self.fc2(self.fc1(self.norm2(x))) * self.scale2)
+        x = x + ttnn.reshape(self.attention(windows, windows, windows), (batch, 1, length, width))
+        return self.scope.tap(x + self.fc2(self.fc1(self.norm2(x))))
 
 
 class Backbone:

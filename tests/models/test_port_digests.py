@@ -13,12 +13,12 @@ from ttport.targets.child import in_child
 
 # As a p150 with ttnn 0.76.0: the port's size, and the digest.
 DIGESTS = {
-    "detr": (96, "07a17bf18b2f14d4"),
+    "detr": (96, "fd979cad19bef16b"),
     "ultraface-slim": (None, "0dd027b85a00f7a4"),
     "ultraface-rfb": (None, "5c3935505fe724f6"),
-    "rf-detr": (112, "60bb536c8272a1a9"),
+    "rf-detr": (112, "a9628876f13dc1cd"),
     "yolox": (None, "795fa5c7028fcd36"),
-    "deimv2": (None, "d411fa567796f6a4"),
+    "deimv2": (None, "9ac21a2f457245c6"),
 }
 
 
