@@ -29,7 +29,7 @@ from ttport.emulator.ops.conv_weights import PreparedWeights, prepared_bias, pre
 from ttport.emulator.ops.matmul import finish, linear, multiplied, partial_sums
 from ttport.emulator.ops.movement import reshape, to_layout
 from ttport.emulator.ops.transfer import to_device
-from ttport.emulator.plans.conv import ConvPlan, channel_alignment, default_math, likely_order, plan_conv
+from ttport.emulator.plans.conv import ConvPlan, channel_alignment, default_math, likely_order, plan_conv, stays_in_l1
 from ttport.emulator.plans.conv_folding import folded_image, with_folding
 from ttport.emulator.plans.conv_sharding import Formats, Problem
 from ttport.emulator.plans.matmul import MatmulPlan
@@ -82,8 +82,8 @@ def multiply_adds(call: Call) -> int:
 
 
 @op(
-    inexact="with activation reuse; into a block format from row-major channels on the device that are not a multiple"
-    " of 8; except on shadow, in slices without a shard_layout, or folded from shards or over patches, or on 0.81.1"
+    inexact="with activation reuse; into a block format from channels that are not a multiple of 8, row-major or in"
+    " DRAM; except on shadow, in slices without a shard_layout, or folded from shards or over patches, or on 0.81.1"
     " folded or block-sharded 1x1; on shadow, with more rows than pixels",
     math=math_of_call,
     multiply_adds=multiply_adds,
@@ -139,10 +139,11 @@ def conv2d(
             "out of memory: open the device with an l1_small_size",
         )
         # Whatever lay in memory after a pixel's last channel shares an exponent with it.
-        has_stale_channels = input_tensor.device() is not None and not x.is_tiled and x.shape[-1] % GROUP != 0
+        is_read_by_rows = not x.is_tiled or not stays_in_l1(problem, slice_config)
+        has_stale_channels = input_tensor.device() is not None and is_read_by_rows and x.shape[-1] % GROUP != 0
         warn_unless_exact(
             not (has_stale_channels and dtypes.result.is_block),
-            "conv2d into a block format, from row-major channels that are not a multiple of 8",
+            "conv2d into a block format, from channels that are not a multiple of 8, row-major or in DRAM",
         )
         result = _over_patches(x, weights, bias, problem, Activation.of(config.activation))
         if config.output_layout is Layout.ROW_MAJOR and dtypes.result is FP32 and plan.memory.is_sharded():

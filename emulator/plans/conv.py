@@ -60,7 +60,7 @@ def plan_conv(problem: Problem, config: Conv2dConfig, slices: Conv2dSliceConfig 
         return _as_matmul(problem, sharding.output_memory(problem), sharding.order.part_channels)
 
     sharding = _sharding(problem, config)
-    if _stays_in_l1(problem, slices):
+    if stays_in_l1(problem, slices):
         return ConvPlan(sharding.order, sharding.output_memory(problem))
     asked_for = slices.num_slices if slices else 0
     of_a_slice = _sharding(replace(problem, aligned_to=GROUP), config)  # read row-major, with less padding
@@ -133,7 +133,7 @@ def channel_alignment(is_tiled: bool) -> int:
     return TILE if is_tiled else GROUP
 
 
-def _stays_in_l1(problem: Problem, slices: Conv2dSliceConfig | None) -> bool:
+def stays_in_l1(problem: Problem, slices: Conv2dSliceConfig | None) -> bool:
     if slices is None:
         return problem.memory.buffer_type is BufferType.L1
     return slices.slice_type is SliceType.L1Full

@@ -9,7 +9,7 @@ import numpy as np
 from ttport.emulator.chip.matrix_steps import GROUP
 from ttport.emulator.configs import Conv2dConfig
 from ttport.emulator.guards import require, require_modelled, warn_unless_vetted
-from ttport.emulator.memory import HEIGHT, WIDTH, BufferType, MemoryConfig
+from ttport.emulator.memory import HEIGHT, BufferType, MemoryConfig
 from ttport.emulator.plans.conv_sharding import Problem
 from ttport.emulator.plans.window import Window
 
@@ -25,8 +25,8 @@ def with_folding(problem: Problem, config: Conv2dConfig) -> Problem:
     kernel = [math.ceil(side / step) for side, step in zip(window.kernel, stride, strict=True)]
     folded = Window.of(window.batch, size, kernel, (1, 1), (0, 0), window.dilation)
     require_modelled(window.dilation == (1, 1), "stride folding with dilation")
-    if problem.groups > 1 or config.shard_layout is WIDTH:
-        warn_unless_vetted("stride folding with groups or width shards, which ttnn may refuse")
+    if problem.groups > 1 or config.shard_layout:
+        warn_unless_vetted("stride folding with groups or a shard_layout, which ttnn may refuse")
     memory = MemoryConfig(problem.memory.memory_layout, problem.memory.buffer_type)
     channels = problem.in_channels * math.prod(stride)
     return replace(problem, window=folded, in_channels=channels, memory=memory, folded=stride)

@@ -38,16 +38,19 @@ def l1_bytes(sharding: Sharding, problem: Problem, config: Conv2dConfig) -> int:
     weights = across * block_width
     if sharding.layout is HEIGHT and block_height < down:  # they are kept for the next block
         weights *= window.kernel[0]
+    elif config.enable_weights_double_buffer:
+        weights *= 2
     if problem.has_bias:
         weights += across
     total = weights * weight_bytes + (block + down * across) * output_bytes
 
+    buffered = 2 * block if config.enable_act_double_buffer else block
     if sharding.layout is not HEIGHT and max(order.parts, sharding.output_cores) > 1:
-        total += block * output_bytes  # patches that other cores send
+        total += buffered * output_bytes  # patches that other cores send
     if sharding.layout is WIDTH:
         total += 2 * block_width * source_bytes
     elif sharding.layout is HEIGHT or source_bytes != output_bytes:
-        total += block * source_bytes  # patches before they are tiled
+        total += buffered * source_bytes  # patches before they are tiled
     partial_sum_bytes = TILE_BYTES[problem.math.scratch]
     if problem.math.packer_adds and partial_sum_bytes != output_bytes:
         total += down * across * partial_sum_bytes
