@@ -4,9 +4,9 @@ import sys
 
 from tabulate import tabulate
 
-from benchmarks import commands, growth, host, ops, ports
+from benchmarks import commands, frames, growth, host, ops, ports
 
-TABLES = {"ops": ops, "ports": ports, "host": host, "commands": commands, "growth": growth}
+TABLES = {"ops": ops, "ports": ports, "frames": frames, "host": host, "commands": commands, "growth": growth}
 
 if __name__ == "__main__":
     for wanted in sys.argv[1:] or TABLES:
