@@ -91,3 +91,10 @@ def test_scores_beside_a_large_bias_keep_their_order(device, tmp_path):
     best = torch.nn.Sequential(head, Lambda(lambda scores: scores.flatten(1).topk(12).values))
     found, expected = outputs_of(export_onnx(best, tmp_path / "a.onnx", (8, 10)), device)
     np.testing.assert_allclose(found, expected, atol=3e-5)  # a sum of 11 bits would be 0.002 off
+
+
+def test_two_classes_after_a_leaky_pointwise_convolution(device, tmp_path):
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 2, 1), torch.nn.LeakyReLU(0.1), Lambda(lambda x: (x * 8).softmax(1))
+    found, expected = outputs_of(export_onnx(torch.nn.Sequential(*layers), tmp_path / "a.onnx", (8, 10)), device)
+    np.testing.assert_allclose(found, expected, rtol=0.01)
