@@ -220,5 +220,32 @@ def softmax_of_negatives(t: Rig, shape: tuple[int, ...], dim: int, mean: float) 
     return t.ttnn.softmax(t.up(x), dim), references.softmax(x.swapaxes(dim, -1)).swapaxes(dim, -1)
 
 
+@probe.case(16, 48, 32)
+def pointwise_of_row_shards(t: Rig, channels: int) -> Outcome:
+    """As a pool leaves them. ttnn moves them into shards of whole tiles first."""
+    x, weight = t.normal(1, 8, 12, channels), t.normal(32, channels, 1, 1, scale=0.2)
+    rows = t.up(references.flat(x), layout="row_major")
+    result = t.ttnn.conv2d(
+        input_tensor=t.ttnn.to_memory_config(rows, t.shards("HEIGHT", (48, channels), (2, 1))),
+        weight_tensor=t.host(weight),
+        device=t.device,
+        in_channels=channels,
+        out_channels=32,
+        batch_size=1,
+        input_height=8,
+        input_width=12,
+        kernel_size=(1, 1),
+        conv_config=t.ttnn.Conv2dConfig(shard_layout=t.ttnn.TensorMemoryLayout.HEIGHT_SHARDED),
+    )
+    return result, references.flat(references.conv2d(x, weight, 1, 0))
+
+
+@probe.case(16, 32, tolerance=0)
+def reshard_rows(t: Rig, width: int) -> Outcome:
+    x = t.normal(1, 1, 80, 16)
+    shards = t.ttnn.to_memory_config(t.up(x, layout="row_major"), t.shards("HEIGHT", (40, 16), (2, 1)))
+    return t.ttnn.to_memory_config(shards, t.shards("HEIGHT", (32, width), (3, 1))), x
+
+
 if __name__ == "__main__":
     probe.main()

@@ -82,9 +82,9 @@ def multiply_adds(call: Call) -> int:
 
 
 @op(
-    inexact="with activation reuse; into a block format from channels that are not a multiple of 8, row-major or in"
-    " DRAM; except on shadow, in slices without a shard_layout, or folded from shards or over patches, or on 0.81.1"
-    " folded or block-sharded 1x1; on shadow, with more rows than pixels",
+    inexact="with activation reuse; into a block format from row-major or DRAM input whose channels ttnn pads within a"
+    " run of 16; except on shadow, in slices without a shard_layout, or folded from shards or over patches, or on"
+    " 0.81.1 folded or block-sharded 1x1; on shadow, with more rows than pixels",
     math=math_of_call,
     multiply_adds=multiply_adds,
     frees=frees_its_input,
@@ -140,10 +140,12 @@ def conv2d(
         )
         # Whatever lay in memory after a pixel's last channel shares an exponent with it.
         is_read_by_rows = not x.is_tiled or not stays_in_l1(problem, slice_config)
-        has_stale_channels = input_tensor.device() is not None and is_read_by_rows and x.shape[-1] % GROUP != 0
+        ends_inside_a_run = x.shape[-1] % SHARED_EXPONENT_RUN != 0 and plan.order.channels > x.shape[-1]
+        has_stale_channels = input_tensor.device() is not None and is_read_by_rows and ends_inside_a_run
         warn_unless_exact(
             not (has_stale_channels and dtypes.result.is_block),
-            "conv2d into a block format, from channels that are not a multiple of 8, row-major or in DRAM",
+            "conv2d into a block format, from padded channels that are row-major or in DRAM: stale memory there can"
+            " make the last ones garbage",
         )
         result = _over_patches(x, weights, bias, problem, Activation.of(config.activation))
         if config.output_layout is Layout.ROW_MAJOR and dtypes.result is FP32 and plan.memory.is_sharded():
@@ -294,6 +296,8 @@ def _folded(x: Tensor, window: Window, channels: int) -> Tensor:
 def _as_matmul(
     x: Tensor, weights: PreparedWeights, bias: Tensor | None, problem: Problem, config: Conv2dConfig, plan: ConvPlan
 ) -> Tensor:
+    if x.is_sharded() and not x.is_tiled and plan.block_tiles:  # ttnn first moves it into shards of whole tiles
+        x = x.like(x.data, memory_config=L1_MEMORY_CONFIG)
     left = to_layout(reshape(x, (1, 1, problem.window.pixels, problem.in_channels)), Layout.TILE)
     right = weights.like(weights.data, (1, 1, problem.in_channels, problem.out_channels))
     mode, dtype = problem.math, problem.dtypes.result

@@ -103,6 +103,14 @@ def _has_cores_beside_its_blocks(call: Call) -> bool:
     return bool(across > math.ceil(x.shape[-1] / shards.shape[1]))
 
 
+def _changes_the_width_of_row_shards(call: Call) -> bool:
+    x, result = call.input, call.result
+    before, after = shard_shape(x), shard_shape(result)
+    if before is None or after is None or is_tiled(x):
+        return False
+    return sharding_of(x) == sharding_of(result) == "HEIGHT" and before[1] != after[1]
+
+
 def _overhangs_its_rows(call: Call) -> bool:
     x = call.input
     shards = shard_shape(x)
@@ -206,6 +214,17 @@ RULES = [
         releases="<0.81.1",
         ops=("to_memory_config", "sharded_to_interleaved"),
         when=_has_cores_beside_its_blocks,
+        reads_result=True,
+    ),
+    Rule(
+        "reshard-row-widths",
+        avoid="Moving row-major height shards into height shards of another width: the rows run together",
+        remedy="`memory.interleaved` first",
+        probe="P19",
+        case="reshard_rows[32]",
+        in_emulator="raises",
+        ops=("to_memory_config", "reshard"),
+        when=_changes_the_width_of_row_shards,
         reads_result=True,
     ),
     Rule(

@@ -69,6 +69,14 @@ def _folds_shards_off_the_tile_grid(call: Call) -> bool:
     return is_patchwise and divides and not fills_tiles(call["batch_size"] * axes[0].outputs * axes[1].outputs)
 
 
+def _widens_row_shards(call: Call) -> bool:
+    """ttnn reshards them to whole tiles, and so runs into reshard-row-widths."""
+    x, shards = call.input, shard_shape(call.input)
+    if shards is None or is_tiled(x) or sharding_of(x) != "HEIGHT":
+        return False
+    return _is_pointwise(call) and not fills_tiles(shards[1])
+
+
 def has_narrow_shards(x: TensorLike) -> bool:
     shards = shard_shape(x)
     return shards is not None and not is_tiled(x) and shards[1] == _NARROW_SHARD < x.shape[-1]
@@ -121,6 +129,17 @@ RULES = [
         in_emulator="raises",
         ops=("conv2d",),
         when=_folds_shards_off_the_tile_grid,
+    ),
+    Rule(
+        "conv-narrow-row-shards",
+        avoid="A 1x1 `conv2d` of row-major height shards whose width is off the tile grid, as a pool leaves them",
+        remedy="`conv.Conv2d`",
+        probe="P19",
+        case="pointwise_of_row_shards[16]",
+        also=("pointwise_of_row_shards[48]",),
+        in_emulator="raises",
+        ops=("conv2d",),
+        when=_widens_row_shards,
     ),
     Rule(
         "conv-defaults",

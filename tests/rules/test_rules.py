@@ -104,6 +104,21 @@ def patches_of_height_shards(t):
     return conv.Conv2d(t.device, weight, stride=2)(features).download(), references.conv2d(x, weight, 2, 0)
 
 
+@remedy("conv-narrow-row-shards", within=0.003)
+def pointwise_of_row_shards(t):
+    x, weight = t.normal(1, 8, 12, 16), t.normal(32, 16, 1, 1, scale=0.2)
+    shards = t.ttnn.to_memory_config(t.up(references.flat(x), layout="row_major"), t.shards("HEIGHT", (48, 16), (2, 1)))
+    features = conv.FeatureMap(shards, 1, 8, 12)
+    return conv.Conv2d(t.device, weight)(features).download(), references.conv2d(x, weight, 1, 0)
+
+
+@remedy("reshard-row-widths")
+def wider_row_shards(t):
+    x = t.normal(1, 1, 80, 16)
+    shards = t.ttnn.to_memory_config(t.up(x, layout="row_major"), t.shards("HEIGHT", (40, 16), (2, 1)))
+    return t.ttnn.to_memory_config(memory.interleaved(shards), t.shards("HEIGHT", (32, 32), (3, 1))), x
+
+
 @remedy("conv-idle-cores", within=0.003)
 def wide_convolution_of_one_tile(t):
     neighbours = [t.up(np.ones((32, 512))) for _ in range(40)][1::2]
