@@ -1,5 +1,7 @@
 """Questions that rules ask of a tensor, real or emulated."""
 
+import math
+
 from ttport.rules.calls import TensorLike
 
 TILE = 32
@@ -30,3 +32,13 @@ def shard_shape(x: TensorLike) -> tuple[int, int] | None:
 
 def fills_tiles(size: int) -> bool:
     return size % TILE == 0
+
+
+def has_idle_block_columns(x: TensorLike) -> bool:
+    """Whether its grid has more cores along the width than it has blocks."""
+    shards = x.memory_config().shard_spec
+    if sharding_of(x) != "BLOCK" or shards is None:
+        return False
+    cores = shards.grid.bounding_box().grid_size()
+    across = cores.y if shards.orientation.name == "COL_MAJOR" else cores.x
+    return bool(across > math.ceil(x.shape[-1] / shards.shape[1]))

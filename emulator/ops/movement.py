@@ -32,6 +32,7 @@ from ttport.emulator.memory import (
 from ttport.emulator.ops.casts import typecast
 from ttport.emulator.table import CORES, Arguments, op
 from ttport.emulator.tensor import Tensor, padded_shape, with_padding
+from ttport.rules.tensors import has_idle_block_columns
 
 CASTING = (
     "into bfloat4_b, or into a block format from rows of over 1,024; and, except on Blackhole with 0.76.0, with other"
@@ -83,7 +84,7 @@ def to_layout(
         return tensor
     if layout is Layout.TILE and tensor.is_sharded() and not ttnn_choices():
         (memory_config or tensor.memory_config()).check_fits(padded_shape(tensor.shape, layout), TILE)
-    if _has_idle_block_columns(tensor):
+    if has_idle_block_columns(tensor):
         warn_unless_vetted("where these shards lie after a change of layout (rule idle-block-columns)")
     if tensor.dtype.is_block:
         tensor = tensor.like(tensor.data, dtype=BF16)
@@ -100,13 +101,6 @@ def to_layout(
     if dtype.is_block and not _takes_fast_tilize(tensor):  # rounded twice, unlike typecast's
         return result.like(apply(formats.pack, result.data, dtype=dtype), dtype=dtype)
     return typecast(result, dtype)
-
-
-def _has_idle_block_columns(x: Tensor) -> bool:
-    shards = x.memory_config().shard_spec
-    if shards is None or x.memory_config().memory_layout is not BLOCK:
-        return False
-    return shards.extent(BLOCK)[1] > math.ceil(x.shape[-1] / shards.shape[1])
 
 
 def _takes_fast_tilize(x: Tensor) -> bool:

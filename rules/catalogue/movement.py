@@ -6,7 +6,15 @@ import numpy as np
 
 from ttport.rules.calls import Call
 from ttport.rules.rule import Rule
-from ttport.rules.tensors import TILE, fills_tiles, has_dtype, is_tiled, shard_shape, sharding_of
+from ttport.rules.tensors import (
+    TILE,
+    fills_tiles,
+    has_dtype,
+    has_idle_block_columns,
+    is_tiled,
+    shard_shape,
+    sharding_of,
+)
 
 _ALIGNED_FLOATS = 16  # 64 bytes
 
@@ -93,14 +101,8 @@ def _slices_across_row_major_shards(call: Call) -> bool:
     )
 
 
-def _has_cores_beside_its_blocks(call: Call) -> bool:
-    x = call.input
-    shards = x.memory_config().shard_spec
-    if sharding_of(x) != "BLOCK" or shards is None or call.result.is_sharded():
-        return False
-    cores = shards.grid.bounding_box().grid_size()
-    across = cores.y if shards.orientation.name == "COL_MAJOR" else cores.x
-    return bool(across > math.ceil(x.shape[-1] / shards.shape[1]))
+def _interleaves_idle_block_columns(call: Call) -> bool:
+    return has_idle_block_columns(call.input) and not call.result.is_sharded()
 
 
 def _changes_the_width_of_row_shards(call: Call) -> bool:
@@ -213,7 +215,7 @@ RULES = [
         in_emulator="raises",
         releases="<0.81.1",
         ops=("to_memory_config", "sharded_to_interleaved"),
-        when=_has_cores_beside_its_blocks,
+        when=_interleaves_idle_block_columns,
         reads_result=True,
     ),
     Rule(
