@@ -144,8 +144,8 @@ class MultiHeadAttention:
             rows = as_array(array).reshape(heads, head_width, -1) * np.float32(factor)
             return np.concatenate(pad_or_trim_to_max_length(rows, head_width, 0, ceil_to=TILE))
 
-        # The growth makes up for what the two products and the softmax cut from the scores and the values.
         self._device = device
+        # The growth makes up for what the two products and the softmax cut from the scores and the values.
         self._parameters = [
             (by_head(weight, factor), None if bias is None else by_head(bias, factor))
             for (weight, bias), factor in (
