@@ -5,6 +5,7 @@ import numpy as np
 from ttport.probes import Outcome, Probe, Rig
 from ttport.probes.kit import references
 from ttport.rules.platforms import PLATFORMS
+from ttport.targets import Tensor
 from ttport.targets.transfer import to_numpy
 
 probe = Probe("P19", "Rare forms", "Each result is near the true one.", recorded_on=PLATFORMS[:1])
@@ -167,27 +168,33 @@ def broadcast_integers(t: Rig, dtype: str, shape: tuple[int, int]) -> Outcome:
     return t.ttnn.experimental.broadcast_to(t.up(x, dtype), t.ttnn.Shape(whole)), np.broadcast_to(x, whole)
 
 
+def convolved(t: Rig, given: Tensor, x: np.ndarray, weight: np.ndarray, **options: object) -> Outcome:
+    """``given`` holds the images ``x``. The convolution is sharded by height, and keeps their size."""
+    (batch, height, width, channels), padding = x.shape, weight.shape[-1] // 2
+    result = t.ttnn.conv2d(
+        input_tensor=given,
+        weight_tensor=t.host(weight),
+        device=t.device,
+        in_channels=channels,
+        out_channels=len(weight),
+        batch_size=batch,
+        input_height=height,
+        input_width=width,
+        kernel_size=weight.shape[2:],
+        padding=(padding, padding),
+        conv_config=t.ttnn.Conv2dConfig(shard_layout=t.ttnn.TensorMemoryLayout.HEIGHT_SHARDED),
+        **options,
+    )
+    return result, references.flat(references.conv2d(x, weight, 1, padding))
+
+
 @probe.case(["bfloat16", "bfloat8_b", 8], ["float32", "bfloat16", 8], ["float32", "bfloat8_b", 8], tolerance=0.03)
 @probe.case(["bfloat16", "bfloat8_b", 16], ["float32", "bfloat16", 16], tolerance=0.03)
 def narrow_patches(t: Rig, source: str, dtype: str, channels: int) -> Outcome:
     """A row of the kernel over 8 channels is one tile wide, and Blackhole tilizes that with another kernel."""
     x, weight = t.normal(1, 6, 7, channels, dtype=source), t.normal(32, channels, 3, 3, scale=0.1)
-    result = t.ttnn.conv2d(
-        input_tensor=t.up(references.flat(x), source, "row_major"),
-        weight_tensor=t.host(weight),
-        device=t.device,
-        in_channels=channels,
-        out_channels=32,
-        batch_size=1,
-        input_height=6,
-        input_width=7,
-        kernel_size=(3, 3),
-        padding=(1, 1),
-        dtype=t.dtype(dtype),
-        conv_config=t.ttnn.Conv2dConfig(shard_layout=t.ttnn.TensorMemoryLayout.HEIGHT_SHARDED),
-        compute_config=t.config("HiFi2+fp32"),
-    )
-    return result, references.flat(references.conv2d(x, weight, 1, 1))
+    rows = t.up(references.flat(x), source, "row_major")
+    return convolved(t, rows, x, weight, dtype=t.dtype(dtype), compute_config=t.config("HiFi2+fp32"))
 
 
 @probe.case(["bfloat16", "bfloat8_b"], ["float32", "bfloat16"], ["float32", "bfloat8_b"], tolerance=0.02)
@@ -225,19 +232,7 @@ def pointwise_of_row_shards(t: Rig, channels: int) -> Outcome:
     """As a pool leaves them. ttnn moves them into shards of whole tiles first."""
     x, weight = t.normal(1, 8, 12, channels), t.normal(32, channels, 1, 1, scale=0.2)
     rows = t.up(references.flat(x), layout="row_major")
-    result = t.ttnn.conv2d(
-        input_tensor=t.ttnn.to_memory_config(rows, t.shards("HEIGHT", (48, channels), (2, 1))),
-        weight_tensor=t.host(weight),
-        device=t.device,
-        in_channels=channels,
-        out_channels=32,
-        batch_size=1,
-        input_height=8,
-        input_width=12,
-        kernel_size=(1, 1),
-        conv_config=t.ttnn.Conv2dConfig(shard_layout=t.ttnn.TensorMemoryLayout.HEIGHT_SHARDED),
-    )
-    return result, references.flat(references.conv2d(x, weight, 1, 0))
+    return convolved(t, t.ttnn.to_memory_config(rows, t.shards("HEIGHT", (48, channels), (2, 1))), x, weight)
 
 
 @probe.case(16, 32, tolerance=0)
